@@ -1,0 +1,35 @@
+"""Maximum likelihood for any log-density. Importing jaxlik turns on JAX's float64."""
+
+from jaxlik import families, special
+from jaxlik.arrays import enable_float64
+from jaxlik.errors import DataError, Error, FitWarning, ModelError
+from jaxlik.families import Family
+from jaxlik.fit import Fit, lr_test
+from jaxlik.model import Model
+from jaxlik.models.glm import glm
+from jaxlik.parameters.specs import bounded, covariance, fixed, linear, ordered, positive, simplex
+from jaxlik.parameters.views import logs
+
+enable_float64()
+
+__all__ = [
+    "DataError",
+    "Error",
+    "Family",
+    "Fit",
+    "FitWarning",
+    "Model",
+    "ModelError",
+    "bounded",
+    "covariance",
+    "families",
+    "fixed",
+    "glm",
+    "linear",
+    "logs",
+    "lr_test",
+    "ordered",
+    "positive",
+    "simplex",
+    "special",
+]

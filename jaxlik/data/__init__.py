@@ -1,0 +1,1 @@
+"""Tables, formulas, designs, and the blocks of rows that compiled code reads."""

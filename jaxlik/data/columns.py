@@ -1,0 +1,224 @@
+"""Reads one column, as any library holds it, as numbers or as a factor."""
+
+import datetime
+import decimal
+import numbers
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from jaxlik.arrays import Mask, Numbers
+from jaxlik.errors import DataError, listing
+
+_NUMBER_AS_TEXT = re.compile(
+    r"\s*[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
+)
+_DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
+_MISSING_AS_TEXT = {"n/a", "#n/a", "nan", "null", "<na>", "na", ".", "?"}
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A categorical column. A code of -1 is a missing value."""
+
+    codes: Numbers
+    levels: tuple[Hashable, ...]
+    declared: bool  # the user said that it is categorical; otherwise it is plain text
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Factor":
+        return Factor(self.codes[rows], self.levels, self.declared)
+
+    def used(self) -> "Factor":
+        """The same factor without the levels that no row has."""
+        return self.keeping(np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0)
+
+    def keeping(self, kept: Mask) -> "Factor":
+        if kept.all():
+            return self
+        recode = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+        levels = tuple(level for level, keep in zip(self.levels, kept, strict=True) if keep)
+        return Factor(recode[self.codes], levels, self.declared)
+
+
+Column = Numbers | Factor
+
+
+def read_column(name: str, values: Any) -> Column:
+    """Numbers keep their type and memory where they can; a missing number is NaN."""
+    if scipy.sparse.issparse(values):
+        raise DataError(f"Column {name!r} is a sparse matrix. Pass its .toarray(), or a factor.")
+    if isinstance(values, pd.DataFrame):
+        values = values.to_numpy()
+    elif isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return _from_pandas(name, pd.Series(values, copy=False))
+    elif isinstance(
+        series := nw.from_native(values, series_only=True, pass_through=True), nw.Series
+    ):
+        return _from_narwhals(name, series)
+    elif isinstance(values, np.ma.MaskedArray):
+        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(f"The rows of column {name!r} differ in length.") from None
+    if array.dtype.kind in "US" and isinstance(values, list | tuple):
+        array = np.asarray(values, dtype=object)  # NumPy would turn a NaN among text into "nan"
+    if array.ndim == 2 and array.shape[1] == 1 and array.dtype.kind not in "biuf":
+        array = array[:, 0]
+    if array.dtype.kind in "biuf":
+        return array
+    if array.ndim == 1:
+        return _from_pandas(name, pd.Series(array, copy=False))
+    flat = _from_pandas(name, pd.Series(array.ravel()))
+    if isinstance(flat, Factor):
+        raise DataError(f"The matrix column {name!r} holds text, such as {flat.levels[-1]!r}.")
+    return flat.reshape(array.shape)
+
+
+def _from_narwhals(name: str, series: Any) -> Column:
+    if series.implementation.is_pyarrow():
+        column = _from_pandas(name, series.to_native().to_pandas())
+        # Unless it is marked as ordered, a dictionary lists its values as it met them.
+        ordered = getattr(series.to_native().type, "ordered", True)
+        return column if ordered else _sorted(name, column)
+    if series.dtype == nw.Enum:
+        return _from_pandas(
+            name, pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories))
+        )
+    if series.dtype in (nw.String, nw.Categorical) and series.null_count() < len(series):
+        text = series.cast(nw.String)
+        levels = text.drop_nulls().unique().sort().to_list()
+        codes = text.to_native().cast(nw.get_native_namespace(text).Enum(levels)).to_physical()
+        codes = codes.cast(int).fill_null(-1).to_numpy()
+        return _factor(codes, levels, declared=series.dtype == nw.Categorical)
+    return read_column(name, series.to_numpy())
+
+
+def _sorted(name: str, factor: Factor) -> Factor:
+    values = pd.Categorical.from_codes(factor.codes, factor.levels)
+    return _from_pandas(name, pd.Series(values.reorder_categories(sorted(values.categories))))
+
+
+def _from_pandas(name: str, series: pd.Series) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _factor(series.cat.codes.to_numpy(), list(dtype.categories), declared=True)
+    if dtype.kind in "biuf":
+        if isinstance(dtype, np.dtype) or not series.hasnans:
+            return series.to_numpy()
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    if dtype.kind in "mM":
+        raise _dates(name)
+    if pd.api.types.is_string_dtype(series) and dtype.kind != "S":
+        codes, levels = series.factorize(sort=True)
+        return _factor(codes, list(levels), declared=False)
+    return _from_objects(name, series.astype(object))
+
+
+def _from_objects(name: str, series: pd.Series) -> Column:
+    present = series.dropna()
+    kinds = set(map(type, present))
+
+    def all_are(*types: Any) -> bool:
+        return all(issubclass(kind, types) for kind in kinds)
+
+    if all_are(numbers.Real, decimal.Decimal, np.bool_):
+        exact = kinds and len(present) == len(series) and all_are(numbers.Integral, np.bool_)
+        whole = np.array(series.tolist()) if exact else np.zeros(0, object)
+        return whole if whole.dtype.kind in "biu" else series.to_numpy(float, na_value=np.nan)
+    if all_are(str, bytes):
+        return _from_pandas(name, series.map(_text, na_action="ignore").astype("string"))
+    if all_are(np.ndarray, list, tuple):
+        blank = np.full(np.shape(present.iloc[0]), np.nan)
+        rows = [blank if absent else row for row, absent in zip(series, series.isna(), strict=True)]
+        return read_column(name, rows)
+    if any(
+        issubclass(k, datetime.date | datetime.time | datetime.timedelta | pd.Period) for k in kinds
+    ):
+        raise _dates(name)
+    row = next(i for i, v in enumerate(series) if not isinstance(v, numbers.Real | None))
+    raise DataError(
+        f"Column {name!r} must be all numbers or all text, but it holds "
+        f"{listing(sorted(kind.__name__ for kind in kinds))}: row {row} is {series.iloc[row]!r}."
+    )
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _dates(name: str) -> DataError:
+    return DataError(
+        f"Column {name!r} holds dates or times, which have no unit. Turn it into a number, "
+        "such as days since the first date."
+    )
+
+
+def _factor(codes: Numbers, levels: list[Any], declared: bool) -> Factor:
+    plain = [level.item() if isinstance(level, np.generic) else level for level in levels]
+    # A code stays "2" when a missing value has turned its column into floats.
+    if all(isinstance(level, float) and level.is_integer() for level in plain):
+        plain = [int(level) for level in plain]
+    factor = Factor(codes.astype(np.int32), tuple(plain), declared)
+    return factor.keeping(
+        np.array([not isinstance(v, str) or bool(v.strip()) for v in plain], bool)
+    )
+
+
+def as_factor(column: Column) -> Factor:
+    """The column as a factor that the user asked for."""
+    if isinstance(column, Factor):
+        return Factor(column.codes, column.levels, declared=True)
+    codes, levels = pd.factorize(column, sort=True)
+    return _factor(codes, list(levels), declared=True)
+
+
+def missing_rows(column: Column) -> Mask | None:
+    """The rows that hold a missing value, or None if there are none."""
+    if isinstance(column, Factor):
+        absent = column.codes < 0
+    elif column.dtype.kind != "f":
+        return None
+    else:
+        absent = np.isnan(column).reshape(len(column), -1).any(axis=1)
+    return absent if absent.any() else None
+
+
+def refuse_doubtful_text(name: str, factor: Factor) -> None:
+    """Plain text becomes a factor only where it cannot be something else, mistyped."""
+    if factor.declared:
+        return
+    levels = [str(level) for level in factor.levels]
+    remedy = (
+        f"If these are meant as categories, write C({name}) or give the column a categorical type."
+    )
+    dates = [level for level in levels if _DATE_AS_TEXT.fullmatch(level)]
+    if 2 * len(dates) > len(levels):
+        raise DataError(f"Column {name!r} holds dates as text ({listing(dates, 3)}). {remedy}")
+    words = [level for level in levels if not _NUMBER_AS_TEXT.fullmatch(level)]
+    markers = [word for word in words if word.strip().casefold() in _MISSING_AS_TEXT]
+    figures = len(levels) - len(words)
+    if figures > 4 * (len(words) - len(markers)):
+        stray = f", beside {listing(words, 3)}" if words else ""
+        examples = listing((level for level in levels if level not in words), 3)
+        raise DataError(
+            f"Column {name!r} holds numbers as text ({examples}{stray}). Convert it to numbers. "
+            + remedy
+        )
+    seen: dict[str, str] = {}
+    for level in levels:
+        twin = seen.setdefault(" ".join(level.casefold().split()), level)
+        if twin != level:
+            raise DataError(
+                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only by "
+                f"case or spaces. Spell them alike. {remedy}"
+            )

@@ -1,0 +1,240 @@
+"""A formula's design matrix, kept in pieces so that no dummy column or copy is needed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxlik.arrays import Floats, Numbers
+from jaxlik.data.columns import Factor, refuse_doubtful_text
+from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
+from jaxlik.data.formula import Formula, full_rank_parts
+from jaxlik.data.source import Stack
+from jaxlik.data.table import Table
+from jaxlik.errors import DataError, ModelError, unknown
+
+MOST_COLUMNS = 200_000
+_SMALL_CELLS = 100_000  # such a design is one dense piece, so that like-sized ones share code
+_NARROW = 2  # a term this narrow is cheaper as plain columns than as codes
+
+
+@dataclass(frozen=True, eq=False)
+class DensePiece:
+    """The columns of the design at `positions`."""
+
+    positions: Sequence[int]
+    columns: Numbers | Stack
+
+
+@dataclass(frozen=True, eq=False)
+class CodedPiece:
+    """Rows with few entries: each code picks a slot, and each value (1 if None) scales it.
+
+    Slots are the coefficients at `positions`, or `contrast` times them. A code one past the last
+    slot picks nothing.
+    """
+
+    positions: Sequence[int]
+    codes: Stack
+    values: Stack | None
+    contrast: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    names: tuple[str, ...]
+    terms: dict[str, range]  # the columns of each term
+    pieces: tuple[DensePiece | CodedPiece, ...]
+    state: dict[str, Any] = field(repr=False)  # the knots, centres and levels that were learned
+
+    def rows(self, rows: Numbers) -> Floats:
+        """Some rows of the matrix, written out."""
+        matrix = np.zeros((len(rows), len(self.names)))
+        for piece in self.pieces:
+            if isinstance(piece, DensePiece):
+                matrix[:, piece.positions] += piece.columns[rows]
+                continue
+            contrast = piece.contrast
+            slots = np.zeros(
+                (len(rows), 1 + len(piece.positions if contrast is None else contrast))
+            )
+            values = 1.0 if piece.values is None else piece.values[rows]
+            np.add.at(slots, (np.arange(len(rows))[:, None], piece.codes[rows]), values)
+            matrix[:, piece.positions] += (
+                slots[:, :-1] if contrast is None else slots[:, :-1] @ contrast
+            )
+        return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class _Coding:
+    """One factor of a product: numbers, or codes with a sparse levels-by-columns contrast."""
+
+    names: list[str]
+    numbers: Numbers | None = None
+    codes: Numbers | None = None
+    contrast: Any = None
+
+
+def columns_of(formula: Formula, table: Table) -> list[str]:
+    """The table's columns that a formula reads."""
+    names = []
+    for term in formula.terms:
+        for factor in term.factors:
+            if factor in term.quoted and factor not in table.names:
+                raise DataError(unknown("column", factor, table.names))
+            names += columns_read(factor, table)
+    return names + [name for offset in formula.offsets for name in columns_read(offset, table)]
+
+
+def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
+    offsets = [row_numbers("The offset", expression, table) for expression in expressions]
+    return reduce(np.add, offsets) if offsets else None
+
+
+def build_design(formula: Formula, table: Table) -> Design:
+    state: dict[str, Any] = {}
+    expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
+    factors = {e: _checked(e, evaluate(e, table, state), table) for e in expressions}
+    levels = {e: f.values.levels for e, f in factors.items() if isinstance(f.values, Factor)}
+    names: list[str] = []
+    terms: dict[str, range] = {}
+    products: list[tuple[int, list[_Coding]]] = []
+    for term, parts in zip(
+        formula.terms, full_rank_parts(formula.terms, frozenset(levels)), strict=True
+    ):
+        first = len(names)
+        for part in parts:
+            codings = [_coding(name, factors[name], reduced) for name, reduced in part]
+            if len(names) + (width := _width(codings)) > MOST_COLUMNS:
+                raise DataError(
+                    f"The term {term.name!r} would have {width:,} columns, and a design may have "
+                    f"{MOST_COLUMNS:,}. Is it an identifier?"
+                )
+            products.append((len(names), codings))
+            # The first factor varies fastest, as in R.
+            combinations = product(*(coding.names for coding in reversed(codings)))
+            names += [":".join(reversed(each)) or "Intercept" for each in combinations]
+        terms[term.name] = range(first, len(names))
+    pieces = _pieces(products, len(table), len(names))
+    return Design(tuple(names), terms, pieces, {"transforms": state, "levels": levels})
+
+
+def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:
+    values = result.values
+    if not isinstance(values, Factor):
+        if values.ndim > 2:
+            raise DataError(f"{expression!r} has {values.ndim} axes; a formula takes one or two.")
+        table.require_finite(f"The term {expression!r}", values)
+        return result
+    if values.codes.min() < 0:
+        row = table.position(int(values.codes.argmin()))
+        raise DataError(f"The term {expression!r} has no value in row {row}.")
+    values = values.used()
+    refuse_doubtful_text(expression, values)
+    return Evaluated(values, contrasts=result.contrasts)
+
+
+def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
+    from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+
+    values, contrasts = factor.values, factor.contrasts
+    if not isinstance(values, Factor):
+        if values.ndim == 1:
+            return _Coding([name], numbers=values[:, None])
+        fields = factor.fields or range(values.shape[1])
+        return _Coding([f"{name}[{field}]" for field in fields], numbers=values)
+    levels = list(values.levels)
+    if reduced and len(levels) == 1:
+        raise DataError(
+            f"The factor {name!r} has the one level {levels[0]!r}, so it has no effect to fit."
+        )
+    try:
+        contrasts = TreatmentContrasts if contrasts is None else contrasts
+        contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+        contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+        matrix = scipy.sparse.csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True))
+        fields = contrasts.get_coding_column_names(levels, reduced)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"Cannot code {name!r}, whose levels are {levels}: {error}") from None
+    template = contrasts.get_factor_format(levels, reduced)
+    names = [template.format(name=name, field=field) for field in fields]
+    return _Coding(names, codes=values.codes, contrast=matrix)
+
+
+def _width(codings: Sequence[_Coding]) -> int:
+    return math.prod(len(coding.names) for coding in codings)
+
+
+def _pieces(
+    products: list[tuple[int, list[_Coding]]], rows: int, width: int
+) -> tuple[DensePiece | CodedPiece, ...]:
+    small = rows * width <= _SMALL_CELLS
+    pieces: list[DensePiece | CodedPiece] = []
+    columns: dict[int, Numbers] = {}
+    codes: list[Numbers] = []
+    values: list[Numbers | None] = []
+    for first, codings in products:
+        positions = range(first, first + _width(codings))
+        numeric = [coding for coding in codings if coding.numbers is not None]
+        matrix = numeric[0].numbers if len(codings) == len(numeric) == 1 else None
+        if matrix is not None and not (small or matrix.flags.f_contiguous or len(positions) == 1):
+            pieces.append(DensePiece(positions, matrix))
+        elif small or len(numeric) == len(codings) or len(positions) <= _NARROW:
+            columns.update(zip(positions, _products(codings, rows), strict=True))
+        else:
+            scales = _products(numeric, rows) if numeric else [None]
+            cells, contrast = _cells(codings)
+            if (contrast.data == 1).all() and np.diff(contrast.indptr).max() == 1:
+                slot = np.full(contrast.shape[0], width, np.int32)
+                slot[np.diff(contrast.indptr) == 1] = first + contrast.indices
+                codes += [slot[cell] for cell in cells]
+                values += scales
+            else:
+                pieces.append(
+                    CodedPiece(
+                        positions, Stack(tuple(cells)), _scales(scales, rows), contrast.toarray()
+                    )
+                )
+    if columns:
+        pieces.append(DensePiece(tuple(columns), Stack(tuple(columns.values()))))
+    if codes:
+        pieces.append(CodedPiece(range(width), Stack(tuple(codes)), _scales(values, rows)))
+    return tuple(pieces)
+
+
+def _products(codings: Sequence[_Coding], rows: int) -> list[Numbers]:
+    """The columns of a product, written out."""
+    factors = [
+        list(coding.numbers.T)
+        if coding.numbers is not None
+        else [column[coding.codes] for column in coding.contrast.toarray().T]
+        for coding in reversed(codings)
+    ]
+    if not factors:
+        return [np.broadcast_to(1.0, rows)]
+    return [reduce(lambda a, b: np.multiply(a, b, dtype=float), each) for each in product(*factors)]
+
+
+def _cells(codings: Sequence[_Coding]) -> tuple[list[Numbers], Any]:
+    """For each of a product's numeric columns, every row's cell; and the cells' contrast."""
+    cells: list[Numbers] = [np.int32(0)]
+    contrast = scipy.sparse.eye_array(1)
+    for coding in reversed(codings):
+        own = scipy.sparse.eye_array(len(coding.names)) if coding.codes is None else coding.contrast
+        steps = range(own.shape[0]) if coding.codes is None else [coding.codes]
+        cells = [cell * own.shape[0] + step for cell in cells for step in steps]
+        contrast = scipy.sparse.kron(contrast, own, format="csr")
+    contrast.eliminate_zeros()
+    return cells, contrast
+
+
+def _scales(values: Sequence[Numbers | None], rows: int) -> Stack | None:
+    if all(column is None for column in values):
+        return None
+    return Stack(tuple(np.broadcast_to(1.0, rows) if c is None else c for c in values))

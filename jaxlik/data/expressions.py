@@ -1,0 +1,159 @@
+"""Evaluates the Python expressions in formulas, offsets and weights against a table."""
+
+import ast
+from collections.abc import Iterable, MutableMapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlik.arrays import Floats
+from jaxlik.data.columns import Column, Factor, as_factor, read_column
+from jaxlik.data.table import Table
+from jaxlik.errors import DataError, Error, ModelError, listing, unknown
+
+_NUMPY_FUNCTIONS = ("sqrt", "abs", "log1p", "expm1", "sin", "cos", "tan", "floor", "ceil", "pi")
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluated:
+    """An expression's value, with the names of its columns or the contrasts of its levels."""
+
+    values: Column
+    fields: tuple[Any, ...] | None = None
+    contrasts: Any = None
+
+
+@lru_cache(maxsize=1024)
+def _parse(expression: str) -> tuple[str, dict[str, str]]:
+    """Plain Python source, and the name that each of its variables stands for."""
+    from formulaic.utils.code import sanitize_variable_names
+
+    quoted: dict[str, str] = {}
+    try:
+        source = sanitize_variable_names(expression, {}, quoted, template="_quoted_{}")
+        tree = ast.parse(source, mode="eval")
+    except SyntaxError:
+        raise ModelError(
+            f"{expression!r} is neither a column nor a Python expression. Inside an "
+            "expression, put `backticks` around a name that has spaces or dots."
+        ) from None
+
+    class Unquote(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            match node:
+                case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+                    quoted[alias := f"_quoted_{len(quoted)}_"] = name
+                    return ast.Name(alias)
+            return self.generic_visit(node)
+
+    tree = Unquote().visit(tree)
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    functions = {node.id for node in called if isinstance(node, ast.Name)}
+    variables = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node not in called:
+            name = quoted.get(node.id, node.id)
+            if node.id in functions:  # a column called C, in C(C)
+                node.id = f"_column_{name}"
+            variables[node.id] = name
+    return ast.unparse(tree), variables
+
+
+def columns_read(expression: str, table: Table) -> list[str]:
+    if expression in table.names:
+        return [expression]
+    return [name for name in _parse(expression)[1].values() if name in table.names]
+
+
+def evaluate(
+    expression: str, table: Table, state: MutableMapping[str, Any] | None = None
+) -> Evaluated:
+    """`state` collects what transforms such as `scale` and `bs` learn from the data."""
+    if expression in table.names:
+        return Evaluated(table[expression])
+    try:
+        try:
+            result = _run(expression, table, state, booleans=False)
+        except TypeError:  # booleans count as 0 and 1, unless logic such as `a & b` needs them
+            result = _run(expression, table, state, booleans=True)
+    except Error:
+        raise
+    except NameError as error:
+        name = _parse(expression)[1].get(error.name or "", error.name)
+        if name not in _parse(expression)[1].values():
+            raise ModelError(f"Formulas have no function {name!r}; NumPy is there as np.") from None
+        raise DataError(unknown("column", name, table.names)) from None
+    except Exception as error:
+        hint = " For a power, write ** and not ^." if "^" in expression else ""
+        raise ModelError(f"Cannot evaluate {expression!r}: {error}.{hint}") from error
+    if len(result.values) != len(table):
+        raise ModelError(f"{expression!r} gives {len(result.values)} values for {len(table)} rows.")
+    return result
+
+
+def _run(
+    expression: str, table: Table, state: MutableMapping[str, Any] | None, booleans: bool
+) -> Evaluated:
+    from formulaic.transforms import TRANSFORMS
+    from formulaic.utils.cast import as_columns
+    from formulaic.utils.stateful_transforms import stateful_eval
+
+    def categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> Evaluated:
+        factor = as_factor(read_column(expression, values))
+        return Evaluated(_relevel(expression, factor, levels), contrasts=contrasts)
+
+    source, variables = _parse(expression)
+    scope = TRANSFORMS | {name: getattr(np, name) for name in _NUMPY_FUNCTIONS}
+    scope |= {"C": categorical, "factor": categorical, "offset": TRANSFORMS["I"]}
+    for variable, name in variables.items():
+        if name in table.names:
+            scope[variable] = _operand(table[name], booleans or source.startswith("C("))
+    with np.errstate(all="ignore"):  # the caller names the row of any value that is not finite
+        result = stateful_eval(source, scope, None, state, None)
+    if isinstance(result, Evaluated):
+        return result
+    if np.ndim(result) == 0 and not isinstance(result, dict):
+        return Evaluated(read_column(expression, np.full(len(table), result)))
+    result = as_columns(result)
+    if isinstance(result, dict):
+        fields = tuple(field for field in result if not str(field).startswith("__"))
+        matrix = np.array([np.asarray(result[field], float) for field in fields]).T
+        return Evaluated(matrix, fields)
+    return Evaluated(read_column(expression, getattr(result, "__wrapped__", result)))
+
+
+def _operand(column: Column, booleans: bool) -> Any:
+    """Integers become floats, so that no arithmetic overflows."""
+    if isinstance(column, Factor):
+        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels))
+    identifiers = column.dtype.kind in "iu" and np.abs(column).max() > 2**53
+    if not (booleans and (column.dtype.kind == "b" or identifiers)):
+        column = np.asarray(column, np.float64)
+    return pd.Series(column, copy=False) if column.ndim == 1 else column
+
+
+def _relevel(expression: str, factor: Factor, levels: Iterable[Any] | None) -> Factor:
+    if levels is None:
+        return factor
+    factor, order = factor.used(), {level: code for code, level in enumerate(levels)}
+    if unlisted := [level for level in factor.levels if level not in order]:
+        raise DataError(f"The levels in {expression!r} leave out {listing(unlisted)}.")
+    recode = np.array([*(order[level] for level in factor.levels), -1], np.int32)
+    return Factor(recode[factor.codes], tuple(order), declared=True)
+
+
+def row_numbers(what: str, expression: str, table: Table) -> Floats:
+    return finite_numbers(what, expression, evaluate(expression, table).values, table)
+
+
+def finite_numbers(what: str, expression: str, values: Column, table: Table) -> Floats:
+    """One finite number per row, in memory of its own."""
+    if isinstance(values, Factor):
+        raise DataError(f"{what} {expression!r} must be numbers, not {listing(values.levels, 3)}.")
+    if values.size != len(values):
+        raise DataError(f"{what} {expression!r} must be one number per row, not a matrix.")
+    table.require_finite(f"{what} {expression!r}", values)
+    return np.array(values, np.float64).reshape(-1)

@@ -1,0 +1,220 @@
+"""Rows in memory, cut into blocks of one shape, so that their number never causes a compile.
+
+A thread hands compiled code one block at a time, and that code walks through the block in
+chunks small enough to stay in cache. Where it can, a block is a view of the caller's array.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+from jaxlik.arrays import Indices, Numbers
+from jaxlik.data.threads import WORKERS, in_parallel
+
+_ALIGNMENT = 64  # bytes; JAX shares a NumPy array's memory only if it is aligned like this
+_SLACK = 16  # spare numbers in a buffer, so that it can start at an aligned address
+_SMALL_ROWS = 4096
+_BLOCK_CELLS = 2**21
+_ROWS_PER_WORKER = 8192  # fewer are not worth waking a thread for
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Separate columns that stand for one matrix. A chunk of it is columns by rows."""
+
+    columns: tuple[Numbers, ...]
+
+    def __getitem__(self, rows: Any) -> Numbers:
+        return np.column_stack([column[rows] for column in self.columns])
+
+
+class Field(NamedTuple):
+    """An array with one entry per row, and the type in which compiled code reads it."""
+
+    values: Numbers | Stack
+    dtype: type = np.float64
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row's entry."""
+        return (
+            (len(self.values.columns),) if isinstance(self.values, Stack) else self.values.shape[1:]
+        )
+
+
+class Block(NamedTuple):
+    buffers: tuple[Array, ...]  # one for each field, flat
+    header: Array  # the number of rows, then where each buffer's rows begin
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """All that compiled code needs to know about a source."""
+
+    chunk: int
+    capacity: int
+    fields: tuple[tuple[tuple[int, ...], bool], ...]  # each one's shape, and if it is a Stack
+
+    def chunk_count(self, block: Block) -> Array:
+        return (block.header[0] + self.chunk - 1) // self.chunk
+
+    def read(self, block: Block, index: Array) -> tuple[list[Array], Array]:
+        """One chunk of each field, and which of its rows are real and not padding."""
+        arrays = []
+        for number, (shape, stacked) in enumerate(self.fields):
+            size = self.chunk * math.prod(shape)
+            start = block.header[number + 1] + index * size
+            flat = lax.dynamic_slice(
+                block.buffers[number], [start], [size], allow_negative_indices=False
+            )
+            arrays.append(flat.reshape((*shape, self.chunk) if stacked else (self.chunk, *shape)))
+        return arrays, lax.iota(np.int32, self.chunk) < block.header[0] - index * self.chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    geometry: Geometry
+    blocks: tuple[Block, ...]
+    rows: tuple[range | Indices, ...]  # the rows of each block
+    borrowed: bool  # some blocks are views of arrays that the caller can still change
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.rows))
+
+    def sum(self, kernel: Callable[[Block], Sequence[Array]]) -> list[Numbers]:
+        """Add a kernel's results over blocks, always in the same order."""
+
+        def add(parts: Any) -> list[Numbers]:
+            total = [np.array(term) for term in next(parts)]
+            with np.errstate(all="ignore"):
+                for part in parts:
+                    for running, term in zip(total, part, strict=True):
+                        running += np.asarray(term)
+            return total
+
+        shares = [self.blocks[first::WORKERS] for first in range(min(WORKERS, len(self.blocks)))]
+        totals = in_parallel(lambda share: add(map(kernel, share)), shares)
+        return totals[0] if len(totals) == 1 else add(iter(totals))
+
+    def gather(self, kernel: Callable[[Block], Array]) -> Numbers:
+        """Put a kernel's results, one for each row of a block, in the order of the rows."""
+        parts = in_parallel(lambda block: np.asarray(kernel(block)), self.blocks)
+        result = np.empty((self.count, *parts[0].shape[1:]), parts[0].dtype)
+        for rows, part in zip(self.rows, parts, strict=True):
+            result[_selector(rows)] = part[: len(rows)]
+        return result
+
+    def extended(self, kernel: Callable[[Block], Sequence[Array]]) -> "Source":
+        """The source with more fields: a kernel's results, one number each for every row."""
+
+        def extend(block: Block) -> Block:
+            more = tuple(jax.block_until_ready(kernel(block)))
+            header = np.append(block.header, np.zeros(len(more), np.int32))
+            return Block(block.buffers + more, jax.device_put(header))
+
+        blocks = tuple(in_parallel(extend, self.blocks))
+        added = len(blocks[0].buffers) - len(self.geometry.fields)
+        fields = self.geometry.fields + (((), False),) * added
+        return replace(self, geometry=replace(self.geometry, fields=fields), blocks=blocks)
+
+
+def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: bool) -> Geometry:
+    """`whole` asks for one chunk with all rows, as a joint density needs."""
+    shapes = tuple((field.shape, isinstance(field.values, Stack)) for field in fields)
+    if whole:
+        return Geometry(rows, rows, shapes)
+    width = max(sum(math.prod(field.shape) for field in fields), 1)
+    if rows <= _SMALL_ROWS and width * _SMALL_ROWS <= _BLOCK_CELLS:
+        return Geometry(256, _SMALL_ROWS, shapes)
+    chunk = 2048 if width <= 8 else 1024 if width <= 16 else 512
+    # Every block returns a parameter-by-parameter matrix, which must be little beside it.
+    cells = max(_BLOCK_CELLS, min(8 * parameters**2, 2 * rows * width))
+    capacity = max(2 ** int(math.log2(max(cells // max(width, 16), 1))), chunk)
+    return Geometry(chunk, capacity, shapes)
+
+
+def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
+    """All the rows. Vectors must be the fit's own; a matrix may belong to the caller."""
+    size = geometry.capacity
+    # A view starts a little before its rows and ends a little after, so the ends are copied.
+    whole = max(count - 2 * _SLACK, 0) // size // WORKERS * WORKERS
+    spans = [range(_SLACK + i * size, _SLACK + (i + 1) * size) for i in range(whole)]
+    rest = np.r_[:_SLACK, spans[-1].stop : count] if spans else np.arange(count)
+    shared = bool(spans) and any(_viewable(field) and field.shape for field in fields)
+    return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared)
+
+
+def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int) -> Source:
+    """One random row from each of `size` stretches: spread out, and in step with no cycle."""
+    edges = np.linspace(0, count, size + 1).astype(np.intp)
+    rows = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+    return _source(fields, geometry, _divide(rows, geometry), borrowed=False)
+
+
+def _divide(rows: Indices, geometry: Geometry) -> list[Indices]:
+    threads = min(WORKERS, max(len(rows) // _ROWS_PER_WORKER, 1))
+    if geometry.chunk == geometry.capacity == len(rows):
+        threads = 1
+    return np.array_split(rows, threads * math.ceil(len(rows) / geometry.capacity / threads))
+
+
+def _source(
+    fields: Sequence[Field], geometry: Geometry, rows: Sequence[range | Indices], borrowed: bool
+) -> Source:
+    def block(own: range | Indices) -> Block:
+        parts = [
+            _view(field, own)
+            if isinstance(own, range) and _viewable(field)
+            else _copy(field, own, geometry)
+            for field in fields
+        ]
+        header = np.array([len(own), *(start for _, start in parts)], np.int32)
+        return jax.device_put(Block(tuple(buffer for buffer, _ in parts), header))  # type: ignore[arg-type]
+
+    return Source(geometry, tuple(in_parallel(block, rows)), tuple(rows), borrowed)
+
+
+def _selector(rows: range | Indices) -> slice | Indices:
+    return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def _viewable(field: Field) -> bool:
+    values = field.values
+    if isinstance(values, Stack) or values.dtype != field.dtype or values.itemsize < 4:
+        return False
+    return bool(values.flags.c_contiguous and values.flags.aligned)
+
+
+def _view(field: Field, rows: range) -> tuple[Numbers, int]:
+    values: Numbers = field.values
+    width = math.prod(field.shape)
+    first = rows.start * width
+    lead = (values.ctypes.data + first * values.itemsize) % _ALIGNMENT // values.itemsize
+    return values.reshape(-1)[first - lead :][: len(rows) * width + _SLACK], lead
+
+
+def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
+    width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
+    size = (geometry.capacity * width + _SLACK) * np.dtype(field.dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)  # pages that stay unused cost nothing
+    buffer = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(field.dtype)
+    used = buffer[: chunks * geometry.chunk * width]
+    if padding := chunks * geometry.chunk - len(rows):
+        # A real row at weight zero: a row of zeros could make derivatives NaN.
+        rows = np.append(rows, np.full(padding, rows[-1]))
+    values = field.values
+    if isinstance(values, Stack):
+        target = used.reshape(chunks, width, geometry.chunk)
+        for number, column in enumerate(values.columns):
+            target[:, number] = column[_selector(rows)].reshape(chunks, -1)
+    elif _viewable(field):
+        np.take(values, rows, axis=0, out=used.reshape(len(rows), *field.shape), mode="clip")
+    else:
+        used.reshape(len(rows), *field.shape)[:] = values[_selector(rows)]
+    return buffer, 0

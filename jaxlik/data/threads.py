@@ -1,0 +1,39 @@
+"""One worker thread per core. NumPy and compiled JAX code both release the interpreter lock."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from jaxlik.arrays import Numbers
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+WORKERS = min(_CORES or 1, 8)  # beyond this, passes over the data wait on memory
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(WORKERS, thread_name_prefix="jaxlik")
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if len(items) == 1:
+        return [work(items[0])]
+    return list(_pool(os.getpid()).map(work, items))
+
+
+def all_finite(values: Numbers) -> bool:
+    """A sum finds NaN and infinity without the memory that a mask would take."""
+
+    def check(part: Numbers) -> bool:
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(part.sum()) or np.isfinite(part).all())
+
+    return all(in_parallel(check, np.array_split(values, WORKERS if values.size > 2e6 else 1)))

@@ -1,0 +1,120 @@
+"""Learns which columns a user's functions read, and in which type they need each one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlik.arrays import Numbers
+from jaxlik.data.columns import Factor
+from jaxlik.data.table import Table
+from jaxlik.errors import DataError, ModelError, listing
+from jaxlik.estimation.definition import Definition, RowFunction
+from jaxlik.likelihood.calling import call
+from jaxlik.likelihood.wiring import input_type
+from jaxlik.parameters.views import Parameters
+from jaxlik.record import Record, UnknownName
+
+
+@dataclass(frozen=True)
+class Reading:
+    shape: tuple[int, ...]  # of one row's value
+    dtype: type
+
+
+def discover(definition: Definition, table: Table) -> dict[str, Reading]:
+    """Every column is float64, and an (n, 1) one is a vector, unless a function then fails.
+
+    So no integer overflows, and no result depends on how the data happened to be stored, while
+    `p.b[d.group]`, `~d.censored` and `d.X @ p.b` with one coefficient all work.
+    """
+    failures = []
+    for squeezed, exact in product((True, False), (False, True)):
+
+        def reading(name: str, squeezed: bool = squeezed, exact: bool = exact) -> Reading:
+            column = table[name] if squeezed else table.matrix(name)
+            if isinstance(column, Factor):
+                return _text(name, column, definition.response)
+            return Reading(column.shape[1:], _exact_type(column) if exact else np.float64)
+
+        try:
+            readings = _try(definition, table, reading)
+        except UnknownName:
+            raise
+        except ModelError as error:
+            failures.append(error)
+        else:
+            return _fewest_exact(definition, table, readings)
+    raise failures[1]
+
+
+def _fewest_exact(
+    definition: Definition, table: Table, readings: dict[str, Reading]
+) -> dict[str, Reading]:
+    exact = [name for name, reading in readings.items() if reading.dtype is not np.float64]
+    for name in exact if len(exact) > 1 else ():
+        relaxed = readings | {name: replace(readings[name], dtype=np.float64)}
+        try:
+            readings = _try(definition, table, relaxed.__getitem__)
+        except ModelError:
+            continue
+    return readings
+
+
+def _exact_type(column: Numbers) -> type:
+    if column.dtype.kind == "f":
+        first = column[:1000]  # a quick look rules out most columns
+        whole = all((np.isnan(part) | (part == np.rint(part))).all() for part in (first, column))
+        return np.int64 if whole else np.float64
+    return np.bool_ if column.dtype.kind == "b" else np.int64
+
+
+def _text(name: str, column: Factor, response: str | None) -> Reading:
+    if name == response:
+        return Reading((), np.float64)
+    raise DataError(
+        f"Column {name!r} holds text or categories ({listing(column.levels, 3)}), and a density "
+        f"reads only numbers. Convert it to numbers or codes from 0, use it in a formula, as in "
+        f"jl.linear('C({name})'), or, if it is a two-level response, pass response={name!r}."
+    )
+
+
+def _try(
+    definition: Definition, table: Table, reading: Callable[[str], Reading]
+) -> dict[str, Reading]:
+    readings: dict[str, Reading] = {}
+    rows = (len(table),) if definition.joint else ()
+
+    def placeholder(name: str) -> Array:
+        if name not in readings:
+            readings[name] = reading(name)
+        return jax.lax.full(rows + readings[name].shape, 0, readings[name].dtype)
+
+    def run(inputs: dict[str, Array]) -> None:
+        p, d = Parameters(definition.specs, inputs), Record("column", table.names, placeholder)
+        for what, function in _functions(definition).items():
+            call(what, function, p, d, by_row=not definition.joint)
+
+    if definition.response is not None:
+        readings[definition.response] = reading(definition.response)
+    jax.eval_shape(run, {name: input_type(spec, rows) for name, spec in definition.specs.items()})
+    return readings
+
+
+def _functions(definition: Definition) -> dict[str, RowFunction]:
+    def sample(p: Any, d: Any) -> Any:
+        assert definition.sample is not None
+        return definition.sample(jax.random.key(jnp.zeros((), int)), p, d)
+
+    functions = {
+        "The density": definition.density,
+        "The function given as mean=": definition.mean,
+        "The function given as logcdf=": definition.logcdf,
+        "The function given as sample=": definition.sample and sample,
+    }
+    return {what: function for what, function in functions.items() if function is not None}

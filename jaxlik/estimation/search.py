@@ -1,0 +1,183 @@
+"""Runs the optimizer that the user chose."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.errors import ModelError, unknown
+from jaxlik.estimation import matrix_free
+from jaxlik.estimation.regularity import decrement_of, scale_of
+from jaxlik.optimize import limited_memory, loop, trust_region
+from jaxlik.optimize.first_order import run_optax
+from jaxlik.optimize.loop import Run
+from jaxlik.optimize.objective import Objective
+from jaxlik.optimize.rules import TOLERANCE, Stop
+from jaxlik.optimize.trust_region import Settings
+
+MOST_DENSE = 1000  # with more parameters, first-order methods leave the information unformed
+
+_STEPS = {"newton": 2000, "bfgs": 5000, "lbfgs": 20_000}
+_OPTAX_STEPS = 20_000
+_ROUNDS = 30
+_LEG = 500  # L-BFGS steps between rescalings
+
+
+@dataclass(frozen=True)
+class Options:
+    method: Any = "newton"
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.method, str):
+            if self.method not in _STEPS:
+                raise ModelError(
+                    unknown("method", self.method, _STEPS) + " An optax optimizer works too."
+                )
+        elif not all(callable(getattr(self.method, name, None)) for name in ("init", "update")):
+            raise ModelError(
+                f"method= takes a name or an optimizer such as optax.adam(0.1), not {self.method!r}."
+            )
+        if self.max_iter is not None and (
+            not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0
+        ):
+            raise ModelError(f"max_iter must be a whole number from 0 up, not {self.max_iter!r}.")
+
+    @property
+    def name(self) -> str:
+        return self.method if isinstance(self.method, str) else "optax"
+
+    @property
+    def steps(self) -> int:
+        return _STEPS.get(self.name, _OPTAX_STEPS) if self.max_iter is None else int(self.max_iter)
+
+    def defers_information(self, size: int) -> bool:
+        return size > MOST_DENSE and self.name in ("lbfgs", "optax")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a search may know of the data behind its objective."""
+
+    rows: int = 1
+    nobs: int = 1
+    information_cost: float = 1.0  # in passes that give the score alone
+    subsample: Callable[[int], Objective] | None = None
+
+    @property
+    def large(self) -> bool:
+        return self.rows * self.information_cost > 100_000
+
+
+def search(objective: Objective, start: Floats, options: Options, workload: Workload) -> Run:
+    """The run's expansion is exact, and has the information unless the options defer it."""
+    if options.name == "newton":
+        return _newton(objective, start, options.steps, workload)
+    if options.name == "optax":
+        return _optax(objective, start, options, workload)
+    return _quasi_newton(objective, start, options)
+
+
+def _expanded(objective: Objective, run: Run, curvature: bool = True) -> Run:
+    if run.expansion.information is not None:
+        return run
+    return replace(run, expansion=objective.expand(run.theta, curvature))
+
+
+def _newton(objective: Objective, start: Floats, steps: int, workload: Workload) -> Run:
+    if not workload.large:
+        return loop.polish(objective, loop.newton(objective, start, steps, Settings()))
+    for theta, guess in _pilot(start, workload), (start, None):
+        run = loop.frugal_newton(
+            objective, theta, guess, workload.information_cost, steps, Settings()
+        )
+        if np.isfinite(run.expansion.value):  # else the pilot's estimate excludes some row
+            break
+    return loop.extrapolate(_expanded(objective, run))
+
+
+def _pilot(start: Floats, workload: Workload) -> tuple[Floats, Floats | None]:
+    """An estimate from a subsample, and its information scaled up if that can be trusted."""
+    size = int(max(workload.rows / 32, 4000, min(80 * len(start), workload.rows / 8)))
+    if workload.subsample is None or size > workload.rows / 4 or size < 10 * len(start):
+        return start, None
+    sample = workload.subsample(size)
+    # Sampling alone puts the decrement near the number of parameters, so more steps gain little.
+    run = loop.newton(sample, start, 50, Settings(tolerance=0.5))
+    if run.stop is not Stop.FLAT or (before := run.expansion.information) is None:
+        return start, None
+    theta = np.array(run.state.trial)
+    after = sample.expand(theta, True)
+    if not after.finite or after.information is None:
+        return start, None
+    # A rare level can be absent from the subsample, or separated in it. Such a coefficient is
+    # running off, and its information is falling.
+    adrift = ~(np.diag(after.information) > 0.6 * np.diag(before))
+    if adrift.any():
+        return np.where(adrift, start, theta), None
+    return theta, after.information * (workload.rows / size)
+
+
+def _survey(objective: Objective, run: Run, options: Options) -> tuple[Run, Floats, float]:
+    """The run with its exact expansion, the parameters' scales there, and the true decrement."""
+    deferred = options.defers_information(len(run.theta))
+    run = _expanded(objective, run, not deferred)
+    if run.expansion.information is not None:
+        return run, scale_of(run.expansion.information, run.theta), decrement_of(run.expansion)
+    scale = matrix_free.scale_of(objective, run.theta)
+    at_rest = run.stop is not Stop.RUNNING and run.stop is not Stop.EXHAUSTED
+    return run, scale, matrix_free.decrement_of(objective, run, scale) if at_rest else np.inf
+
+
+def _unstarted(objective: Objective, theta: Floats, options: Options) -> Run:
+    curvature = not options.defers_information(len(theta))
+    return Run(theta, objective.expand(theta, curvature), Stop.RUNNING, 0)
+
+
+def _quasi_newton(objective: Objective, start: Floats, options: Options) -> Run:
+    """Second derivatives set the units and check the answer. They never give a step."""
+    run, scale, _ = _survey(objective, _unstarted(objective, start, options), options)
+    tolerance, taken = TOLERANCE / 100, 0
+    for _ in range(_ROUNDS + options.steps // _LEG):
+        # After a false stop the run goes on with what it has learned; otherwise it starts anew.
+        resumed, previous = run.stop is Stop.FLAT, run
+        if options.name == "bfgs":
+            state = run.state if resumed else trust_region.begin(run.theta, np.diag(scale**2))
+            run = loop.bfgs(objective, state, options.steps - taken, Settings(tolerance))
+        else:
+            state = run.state if resumed else limited_memory.begin(run.theta, scale)
+            run = loop.lbfgs(objective, state, min(options.steps - taken, _LEG), tolerance)
+        taken += run.iterations
+        run, scale, decrement = _survey(objective, run, options)
+        idle = run.expansion.value <= previous.expansion.value and not resumed
+        if (
+            decrement <= TOLERANCE / 10
+            or idle
+            or taken >= options.steps
+            or run.stop is Stop.UNBOUNDED
+        ):
+            break
+        if run.stop is Stop.FLAT:
+            tolerance /= 1000
+            run = (
+                replace(run, stop=Stop.STALLED) if tolerance < 1e-24 or not run.iterations else run
+            )
+    return replace(run, iterations=taken)
+
+
+def _optax(objective: Objective, start: Floats, options: Options, workload: Workload) -> Run:
+    """A fixed learning rate hovers around a maximum, so Newton's method takes the last steps."""
+    _, scale, _ = _survey(objective, _unstarted(objective, start, options), options)
+    theta, stop, taken = run_optax(
+        options.method, objective, start, scale, workload.nobs, options.steps
+    )
+    run, _, decrement = _survey(
+        objective, replace(_unstarted(objective, theta, options), stop=Stop.FLAT), options
+    )
+    if not decrement < 1 or options.max_iter == taken:
+        return replace(run, stop=stop, iterations=taken)
+    finisher = Options("lbfgs" if options.defers_information(len(start)) else "newton")
+    run = search(objective, theta, finisher, replace(workload, subsample=None))
+    return replace(run, iterations=taken + run.iterations)

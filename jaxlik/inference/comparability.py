@@ -1,0 +1,95 @@
+"""Refuses two fits whose likelihoods cannot be compared, as far as that can be known."""
+
+import numpy as np
+
+from jaxlik.errors import DataError, ModelError, listing
+from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
+from jaxlik.parameters.specs import Linear
+
+_ROWS_COMPARED = 2000
+
+
+def require_comparable(null: Solution, full: Solution) -> bool:
+    """Returns whether the null fixes a parameter at a limit of its range in the full model."""
+    small, large = null.problem, full.problem
+    if small.rows.nobs != large.rows.nobs:
+        raise DataError(
+            f"The null was fitted to {small.rows.nobs} observations and the full model to "
+            f"{large.rows.nobs}. Fit both to the same rows: drop incomplete ones first."
+        )
+    null.target.verify()
+    full.target.verify()
+    _require_same_data(small, large)
+    _require_nested(small, large)
+    if bool(small.definition.penalty) != bool(large.definition.penalty):
+        raise ModelError("Only one of the fits has a penalty. Use full.test(..., method='lr').")
+    entries = small.layout.entries(null.estimate.theta)
+    limits = [
+        label
+        for label, value, free in zip(
+            small.layout.labels, entries, small.layout.estimated, strict=True
+        )
+        if not free
+        and (i := large.layout.position.get(label)) is not None
+        and value in (large.layout.limits[0][i], large.layout.limits[1][i])
+    ]
+    if len(limits) > 1:
+        raise ModelError(
+            f"With {listing(limits)} all at their limits, the LR statistic has no standard distribution."
+        )
+    return bool(limits)
+
+
+def _require_same_data(small: Problem, large: Problem) -> None:
+    def same(mine: str, theirs: str) -> bool:
+        return np.array_equal(small.column(mine), large.column(theirs))
+
+    responses = small.definition.response, large.definition.response
+    weights = [
+        np.ones(len(p.rows.table)) if p.rows.weights is None else p.rows.weights
+        for p in (small, large)
+    ]
+    if not np.array_equal(*weights):
+        raise DataError("The two fits have different rows or weights.")
+    for name in small.wiring.columns.keys() & large.wiring.columns.keys():
+        if not same(name, name):
+            raise DataError(
+                f"The two fits have different values of {name!r}, so their data or rows differ."
+            )
+    mine, theirs = (
+        [response] if response else list(problem.wiring.columns)
+        for response, problem in zip(responses, (small, large), strict=True)
+    )
+    if mine and theirs and not any(same(a, b) for a in mine for b in theirs):
+        raise DataError(
+            f"The two fits model different responses: {listing(mine)} and {listing(theirs)}."
+        )
+
+
+def _require_nested(small: Problem, large: Problem) -> None:
+    """A predictor that both models have must keep its link, and span less in the null."""
+    for name in small.designs.keys() & large.designs.keys():
+        specs = small.definition.specs[name], large.definition.specs[name]
+        links = [spec.link.name for spec in specs if isinstance(spec, Linear)]
+        inner, outer = small.designs[name], large.designs[name]
+        if links[0] != links[1] and inner.names != ("Intercept",):
+            raise ModelError(
+                f"The models are not nested: their links are {listing(links)}. Compare their AIC."
+            )
+        count = len(small.rows.table)
+        if len(outer.names) > _ROWS_COMPARED / 4:
+            continue
+        rows = np.unique(np.linspace(0, count - 1, _ROWS_COMPARED).astype(int))
+        wanted, offered = (_unit_columns(design.rows(rows)) for design in (inner, outer))
+        left = wanted - offered @ np.linalg.lstsq(offered, wanted, rcond=1e-14)[0]
+        if (outside := np.linalg.norm(left, axis=0) > 1e-6).any():
+            missing = [column for column, lost in zip(inner.names, outside, strict=True) if lost]
+            raise ModelError(
+                f"The null is not nested in the full model, which lacks {listing(missing)}. Give "
+                "the smaller model first, or compare their AIC."
+            )
+
+
+def _unit_columns(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)

@@ -1,0 +1,102 @@
+"""A traced function as a flat list of steps, any part of which can be run by itself."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from jax.extend.core import Literal
+
+Node = int
+
+
+class Step(NamedTuple):
+    primitive: Any
+    params: dict[str, Any]
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
+
+
+class Graph:
+    """Two graphs are equal if they compute the same, whichever Python objects made them.
+
+    The inputs are the function's closed-over arrays, then its arguments.
+    """
+
+    def __init__(self, jaxpr: Any, key: Hashable) -> None:
+        self._key, self._hash = key, hash(key)
+        self.steps: list[Step] = []
+        self.types: list[Any] = []  # the shape and dtype of each node
+        self._literals: dict[Node, Any] = {}
+        self.inputs = [self._node(var.aval) for var in (*jaxpr.constvars, *jaxpr.invars)]
+        (self.output,) = self._add(jaxpr, self.inputs)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and self._key == other._key
+
+    def _node(self, aval: Any) -> Node:
+        self.types.append(aval)
+        return len(self.types) - 1
+
+    def _literal(self, value: Any, aval: Any) -> Node:
+        self._literals[node := self._node(aval)] = value
+        return node
+
+    def _add(self, jaxpr: Any, inputs: Sequence[Node]) -> list[Node]:
+        nodes = dict(zip((*jaxpr.constvars, *jaxpr.invars), inputs, strict=True))
+
+        def read(var: Any) -> Node:
+            return self._literal(var.val, var.aval) if isinstance(var, Literal) else nodes[var]
+
+        for equation in jaxpr.eqns:
+            operands = [read(var) for var in equation.invars]
+            if equation.primitive.name == "jit":
+                inner = equation.params["jaxpr"]
+                constants = zip(inner.consts, inner.jaxpr.constvars, strict=True)
+                closure = [self._literal(value, var.aval) for value, var in constants]
+                results = self._add(inner.jaxpr, closure + operands)
+            else:
+                results = [self._node(var.aval) for var in equation.outvars]
+                self.steps.append(
+                    Step(equation.primitive, equation.params, tuple(operands), tuple(results))
+                )
+            nodes.update(zip(equation.outvars, results, strict=True))
+        return [read(var) for var in jaxpr.outvars]
+
+    @cached_property
+    def producer(self) -> dict[Node, Step]:
+        return {node: step for step in self.steps for node in step.outputs}
+
+    def downstream(self, sources: Iterable[Node]) -> set[Node]:
+        """These nodes, and all that depend on them."""
+        reached = set(sources)
+        for step in self.steps:
+            if not reached.isdisjoint(step.inputs):
+                reached.update(step.outputs)
+        return reached
+
+    def steps_for(self, wanted: Iterable[Node], known: Iterable[Node] = ()) -> list[Step]:
+        """The steps that lead to the wanted nodes, going no further back than the known ones."""
+        known = set(known)
+        needed, steps = set(wanted) - known, []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                steps.append(step)
+                needed.update(node for node in step.inputs if node not in known)
+        return steps[::-1]
+
+    def evaluate(self, wanted: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
+        values = {**self._literals, **known}
+        for step in self.steps_for(wanted, known):
+            operands = (values[node] for node in step.inputs)
+            results = step.primitive.bind(*operands, **step.primitive.get_bind_params(step.params))
+            results = results if step.primitive.multiple_results else [results]
+            for node, result in zip(step.outputs, results, strict=True):
+                values.setdefault(node, result)
+        return [values[node] for node in wanted]

@@ -1,0 +1,135 @@
+"""The compiled passes over one block of rows."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlik.data.source import Block
+from jaxlik.likelihood import derivatives, pieces
+from jaxlik.likelihood.graph import Node
+from jaxlik.likelihood.plan import Chunk, Plan
+from jaxlik.likelihood.tracing import KEPT
+
+Constants = Sequence[Array]
+
+# XLA stops at 256-bit vectors unless told; a density's arithmetic runs a third faster on 512.
+_COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+@lru_cache(maxsize=KEPT)
+def compiled(kernel: Callable[..., Any], plan: Plan, *static: Any) -> Callable[..., Any]:
+    return jax.jit(partial(kernel, plan, *static), compiler_options=_COMPILER_OPTIONS)
+
+
+def _chunk(plan: Plan, constants: Constants, block: Block, index: Any) -> Chunk:
+    return Chunk(plan, constants, *plan.geometry.read(block, index))
+
+
+def _fold(
+    plan: Plan, constants: Constants, block: Block, step: Callable[[Any, Chunk], Any], initial: Any
+) -> Any:
+    if plan.geometry.chunk == plan.geometry.capacity:
+        return step(initial, _chunk(plan, constants, block, 0))
+    return lax.fori_loop(
+        np.int32(0),
+        plan.geometry.chunk_count(block),
+        lambda index, total: step(total, _chunk(plan, constants, block, index)),
+        initial,
+    )
+
+
+def _add_score(total: Sequence[Array], chunk: Chunk, theta: Array) -> tuple[Array, Array]:
+    value, score = derivatives.value_and_score(chunk, theta)
+    return total[0] + value, total[1] + score
+
+
+def first_order(
+    plan: Plan, constants: Constants, theta: Array, block: Block
+) -> tuple[Array, Array]:
+    """The log-likelihood and score."""
+    zero = jnp.zeros(()), jnp.zeros(plan.size)
+    return _fold(plan, constants, block, partial(_add_score, theta=theta), zero)
+
+
+def second_order(
+    plan: Plan, constants: Constants, theta: Array, block: Block
+) -> tuple[Array, Array, Array]:
+    """The log-likelihood, score and information."""
+    # This chunk gives the shapes of the running sums. Nothing reads its values, so it is not run.
+    template = _chunk(plan, constants, block, 0)
+    cuts = derivatives.cuts_of(template)
+    pairs = [(a, b, same) for a, b, _, same in derivatives.hessian_products(template, theta, cuts)]
+    directions = (cuts.uncut[:, None] == jnp.arange(plan.size)).astype(float)
+
+    def step(total: Any, chunk: Chunk) -> Any:
+        first, sums, rows = total
+        products = derivatives.hessian_products(chunk, theta, cuts)
+        sums = [pieces.add_product(s, *product) for s, product in zip(sums, products, strict=True)]
+        if len(directions):
+            rows += derivatives.hessian_times(chunk, theta, directions)
+        return _add_score(first, chunk, theta), sums, rows
+
+    zero = jnp.zeros(()), jnp.zeros(plan.size)
+    initial = zero, [pieces.zero_product(*pair) for pair in pairs], jnp.zeros_like(directions)
+    (value, score), sums, rows = _fold(plan, constants, block, step, initial)
+    half = jnp.zeros((plan.size, plan.size))
+    for total, pair in zip(sums, pairs, strict=True):
+        half = pieces.place_product(half, total, *pair)
+    if len(directions) == plan.size:
+        half = rows / 2
+    elif len(directions):
+        half = half.at[:, cuts.uncut].set(rows.T / 2).at[cuts.uncut].set(rows / 2)
+    return value, score, -(half + half.T)
+
+
+def along(
+    plan: Plan, constants: Constants, theta: Array, directions: Array, block: Block
+) -> tuple[Array]:
+    """The information times each row of `directions`, without forming the information."""
+
+    def step(total: Array, chunk: Chunk) -> Array:
+        return total - derivatives.hessian_times(chunk, theta, directions)
+
+    return (_fold(plan, constants, block, step, jnp.zeros_like(directions)),)
+
+
+def _by_row(
+    plan: Plan, constants: Constants, block: Block, function: Callable[[Chunk], Any]
+) -> Any:
+    if plan.joint:
+        return function(_chunk(plan, constants, block, 0))
+    size, capacity = plan.geometry.chunk, plan.geometry.capacity
+
+    def step(total: Any, chunk: Chunk) -> Any:
+        start, results = total
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return start + size, jax.tree.map(write, results, function(chunk))
+
+    shapes = jax.eval_shape(lambda: function(_chunk(plan, constants, block, 0)))
+    empty = jax.tree.map(lambda s: jnp.zeros((capacity, *s.shape[1:]), s.dtype), shapes)
+    return _fold(plan, constants, block, step, (0, empty))[1]
+
+
+def node_values(
+    plan: Plan, nodes: tuple[Node, ...], constants: Constants, theta: Array, block: Block
+) -> list[Array]:
+    """Some of the graph's nodes, by row."""
+    return _by_row(plan, constants, block, lambda chunk: chunk.nodes(nodes, theta))
+
+
+def linearization(
+    plan: Plan, constants: Constants, theta: Array, block: Block
+) -> tuple[Array, Array]:
+    """The value and Jacobian of a function that reads no data."""
+    values = _chunk(plan, constants, block, 0).values
+    jacobian = jax.jacfwd if plan.forward or plan.size <= 64 else jax.jacrev
+    return values(theta), jacobian(values)(theta)
+
+
+def row_scores(plan: Plan, constants: Constants, theta: Array, block: Block) -> Array:
+    return _by_row(plan, constants, block, lambda chunk: jax.jacfwd(chunk.values)(theta))

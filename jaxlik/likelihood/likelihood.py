@@ -1,0 +1,108 @@
+"""A log-likelihood on data, as an objective that an optimizer can expand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxlik.arrays import Floats, Numbers, require_float64
+from jaxlik.data.source import Source
+from jaxlik.likelihood import kernels
+from jaxlik.likelihood.graph import Graph, Node
+from jaxlik.likelihood.plan import Plan
+from jaxlik.likelihood.structure import costly_data_terms
+from jaxlik.likelihood.tracing import KEPT
+from jaxlik.optimize.objective import Expansion
+
+_CHEAP_WORK = 2e6  # rows times parameters squared; such a pass takes under a millisecond
+
+
+class Likelihood:
+    """Adds a traced density over the rows of a source."""
+
+    def __init__(
+        self, plan: Plan, constants: Sequence[Array], source: Source, cheap: bool = True
+    ) -> None:
+        self.plan = replace(plan, forward=plan.forward or _has_open_loop(plan.graph))
+        self.constants, self.source = tuple(constants), source
+        self.cheap = cheap and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
+        self.latest: tuple[Floats, bool, float, Floats] | None = None
+        self._tried_forward = self.plan.forward
+        self._kernels: dict[Any, Callable[..., Any]] = {}
+
+    def _kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+        require_float64()
+        if (key := (kernel, self.plan.forward, *static)) not in self._kernels:
+            self._kernels[key] = kernels.compiled(kernel, self.plan, *static)
+        return partial(self._kernels[key], self.constants)
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        # For a small fit, compiling a second kernel would cost far more than running this one.
+        kernel = kernels.second_order if curvature or self.cheap else kernels.first_order
+        value, score, *information = self.source.sum(partial(self._kernel(kernel), theta))
+        expansion = Expansion(float(value), score, information[0] if curvature else None)
+        self.latest = theta.copy(), curvature, expansion.value, score
+        if self._tried_forward or not np.isfinite(value) or not np.isnan(score).any():
+            return expansion
+        # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
+        self._tried_forward, self.plan = True, replace(self.plan, forward=True)
+        retried = self.expand(theta, curvature)
+        self.plan = replace(self.plan, forward=bool(np.isfinite(retried.score).all()))
+        self._tried_forward = self.plan.forward
+        return retried
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        # A few widths serve all, since each one is compiled.
+        count = basis.shape[1]
+        directions = np.zeros(
+            (min(4 ** int(np.ceil(np.log2(count) / 2)), max(count, len(theta))), len(theta))
+        )
+        directions[:count] = basis.T
+        return self.source.sum(partial(self._kernel(kernels.along), theta, directions))[0][:count].T
+
+    def _by_row(self, kernel: Callable[..., Array]) -> Numbers:
+        if self.plan.joint:
+            return np.array(kernel(self.source.blocks[0]))
+        return self.source.gather(kernel)
+
+    def values(self, theta: Floats, node: Node | None = None) -> Numbers:
+        """The traced function, or one of its nodes, in each row and without weights."""
+        kernel = self._kernel(
+            kernels.node_values, (self.plan.graph.output if node is None else node,)
+        )
+        return self._by_row(lambda block: kernel(theta, block)[0])
+
+    def scores(self, theta: Floats) -> Floats:
+        return self._by_row(partial(self._kernel(kernels.row_scores), theta))
+
+    def linearize(self, theta: Floats) -> list[Floats]:
+        return self.source.sum(partial(self._kernel(kernels.linearization), theta))
+
+    def with_data_terms_stored(self) -> "Likelihood":
+        """The same likelihood, with costly terms that hold no parameter computed just once."""
+        plan = self.plan
+        varied = tuple(node for node, _ in (*plan.slots, *plan.predictors))
+        nodes = _data_terms(plan.graph, varied, tuple(node for node, _ in plan.columns))
+        if not nodes:
+            return self
+        kernel = self._kernel(kernels.node_values, nodes)
+        source = self.source.extended(partial(kernel, np.zeros(plan.size)))
+        stored = tuple((node, len(plan.geometry.fields) + i) for i, node in enumerate(nodes))
+        plan = replace(plan, geometry=source.geometry, columns=plan.columns + stored)
+        return Likelihood(plan, self.constants, source, self.cheap)
+
+
+@lru_cache(maxsize=KEPT)
+def _data_terms(
+    graph: Graph, varied: tuple[Node, ...], columns: tuple[Node, ...]
+) -> tuple[Node, ...]:
+    return tuple(costly_data_terms(graph, varied, columns)[:4])  # each takes a column of memory
+
+
+@lru_cache(maxsize=KEPT)
+def _has_open_loop(graph: Graph) -> bool:
+    """JAX cannot run a `while_loop` backwards."""
+    return any(step.name == "while" for step in graph.steps)

@@ -1,0 +1,134 @@
+"""A model: a log-density and its parameters, with no data."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from jaxlik.errors import FitWarning, ModelError
+from jaxlik.estimation import fitting
+from jaxlik.estimation.binding import bind
+from jaxlik.estimation.definition import Definition, RowFunction
+from jaxlik.estimation.explanation import explain
+from jaxlik.estimation.search import Options
+from jaxlik.fit import Fit
+from jaxlik.inference.evaluation import Evaluation
+from jaxlik.parameters.specs import checked_specs
+
+
+class Model:
+    """A log-density `fn(p, d)` of one observation or, with `joint=True`, of whole columns.
+
+    Args:
+        fn: Reads parameters from `p` and columns from `d`, by attribute or by bracket.
+        params: Each parameter's start, or a spec such as `jl.positive(1.0)`.
+        joint: `fn` sees all rows, and returns their total or a vector of contributions.
+        response: The name of the modelled column.
+        sample: `sample(key, p, d)` draws the response.
+        mean: `mean(p, d)` is the response's expected value.
+        logcdf: `logcdf(p, d)` is the log of its distribution function.
+        penalty: `penalty(p)` is added once to the log-likelihood, so it is usually negative.
+    """
+
+    def __init__(
+        self,
+        fn: RowFunction,
+        params: Mapping[str, Any],
+        *,
+        joint: bool = False,
+        response: str | None = None,
+        sample: Callable[[Any, Any, Any], Any] | None = None,
+        mean: RowFunction | None = None,
+        logcdf: RowFunction | None = None,
+        penalty: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise ModelError(f"A model's first argument is a function fn(p, d), not {fn!r}.")
+        for name, given in dict(sample=sample, mean=mean, logcdf=logcdf, penalty=penalty).items():
+            if given is not None and not callable(given):
+                raise ModelError(f"{name}= takes a function, not {given!r}.")
+        if not isinstance(response, str | None):
+            raise ModelError("response= takes the name of a column.")
+        name = getattr(fn, "__name__", "<lambda>")
+        title = ("Joint model" if joint else "Model") + ("" if name == "<lambda>" else f" {name}")
+        residuals = {"response": lambda p, d: d[response] - mean(p, d)} if response and mean else {}
+        self._definition = Definition(
+            fn,
+            checked_specs(params),
+            title,
+            joint,
+            response,
+            sample,
+            mean,
+            logcdf,
+            penalty,
+            residuals,
+        )
+
+    @classmethod
+    def _of(cls, definition: Definition) -> "Model":
+        model = object.__new__(cls)
+        model._definition = definition
+        return model
+
+    def __repr__(self) -> str:
+        return f"{self._definition.title}; parameters {', '.join(self._definition.specs)}"
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        start: Any = None,
+        weights: Any = None,
+        method: Any = "newton",
+        missing: str = "raise",
+        max_iter: int | None = None,
+    ) -> Fit:
+        """Maximize the likelihood. Warns with `FitWarning` unless the fit has converged.
+
+        Args:
+            data: A mapping of arrays, or a pandas, polars or Arrow table.
+            start: Natural-scale values by name or label, in place of the declared ones.
+            weights: How often each row occurred: a column name, an expression or an array.
+            method: "newton", "bfgs", "lbfgs" or an optax optimizer.
+            missing: "raise", or "drop" to leave out incomplete rows.
+            max_iter: The most steps to take.
+        """
+        options = Options(method, max_iter)
+        solution = fitting.fit(bind(self._definition, data, weights, missing), start, options)
+        fit = Fit(solution)
+        if not fit.converged:
+            message = f"Status '{fit.status}'. {explain(solution, fit.flagged)}"
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return fit
+
+    def loglik(
+        self,
+        params: Any,
+        data: Any,
+        *,
+        weights: Any = None,
+        missing: str = "raise",
+        per_row: bool = False,
+    ) -> float | pd.Series:
+        """The log-likelihood, without any penalty, at natural-scale `params`."""
+        return Evaluation(bind(self._definition, data, weights, missing), params).loglik(per_row)
+
+    def score(
+        self,
+        params: Any,
+        data: Any,
+        *,
+        weights: Any = None,
+        missing: str = "raise",
+        per_row: bool = False,
+    ) -> pd.Series | pd.DataFrame:
+        """The gradient of `loglik` in the labels that are not fixed."""
+        return Evaluation(bind(self._definition, data, weights, missing), params).score(per_row)
+
+    def information(
+        self, params: Any, data: Any, *, weights: Any = None, missing: str = "raise"
+    ) -> pd.DataFrame:
+        """The observed information: minus the Hessian of `loglik` in those labels."""
+        return Evaluation(bind(self._definition, data, weights, missing), params).information()

@@ -1,0 +1,1 @@
+"""Optimizers. They know only vectors, and never call the objective from compiled code."""

@@ -1,0 +1,96 @@
+"""What an optimizer needs of a function, and the ways in which such functions combine."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from jaxlik.arrays import Floats, Indices
+
+
+class Expansion(NamedTuple):
+    """A function's value, gradient and, if it was asked for, negative Hessian at a point."""
+
+    value: float
+    score: Floats
+    information: Floats | None = None
+
+    @property
+    def finite(self) -> bool:
+        return all(part is None or np.isfinite(part).all() for part in self)
+
+
+class Objective(Protocol):
+    def expand(self, theta: Floats, curvature: bool) -> Expansion: ...
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        """`information @ basis`. Rounding errors are as in the product, not as in the matrix."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    first: Objective
+    second: Objective
+    weight: float = 1.0  # of the second
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        pairs = zip(
+            self.first.expand(theta, curvature), self.second.expand(theta, curvature), strict=True
+        )
+        with np.errstate(all="ignore"):
+            return Expansion(*(None if a is None else a + self.weight * b for a, b in pairs))  # type: ignore[arg-type, operator]
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self.first.along(theta, basis) + self.weight * self.second.along(theta, basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Restricted:
+    """A function of the `free` coordinates, with the others held as they are in `point`."""
+
+    inner: Objective
+    point: Floats
+    free: Indices
+
+    def embed(self, values: Floats) -> Floats:
+        theta = self.point.copy()
+        theta[self.free] = values
+        return theta
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        value, score, information = self.inner.expand(self.embed(theta), curvature)
+        kept = None if information is None else information[np.ix_(self.free, self.free)]
+        return Expansion(value, score[self.free], kept)
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        padded = np.zeros((len(self.point), basis.shape[1]))
+        padded[self.free] = basis
+        return self.inner.along(self.embed(theta), padded)[self.free]
+
+
+@dataclass(frozen=True, eq=False)
+class Rebased:
+    """A function of `u` at `origin + basis @ u`.
+
+    With a basis that whitens the information, this loses half as many digits as the original.
+    """
+
+    inner: Objective
+    origin: Floats
+    basis: Floats
+
+    def embed(self, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.origin + self.basis @ values
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        value, score, _ = self.inner.expand(self.embed(theta), False)
+        with np.errstate(all="ignore"):
+            if not curvature:
+                return Expansion(value, self.basis.T @ score)
+            information = self.along(theta, np.eye(len(theta)))
+            return Expansion(value, self.basis.T @ score, (information + information.T) / 2)
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self.basis.T @ self.inner.along(self.embed(theta), self.basis @ basis)

@@ -1,0 +1,100 @@
+"""Log-probabilities whose first and second derivatives stay right far into the tails.
+
+Each function returns `log F(x)` and `log(1 - F(x))` together, because they share their cost.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Pair = tuple[Array, Array]
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FAR_TAIL = 12.0
+_FRACTION_TERMS = 10  # full precision beyond _FAR_TAIL
+
+
+@jax.custom_jvp
+def _sigmoids(x: Array) -> Pair:
+    small = jnp.exp(-jnp.abs(x))
+    large = 1 / (1 + small)
+    return jnp.where(x > 0, large, small * large), jnp.where(x > 0, small * large, large)
+
+
+@_sigmoids.defjvp
+def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    below, above = _sigmoids(*primals)
+    slope = below * above * tangents[0]
+    return (below, above), (slope, -slope)
+
+
+@jax.custom_jvp
+def log_logistic_tails(x: Array) -> Pair:
+    """Both log tail areas of the logistic distribution."""
+    shared = jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return jnp.minimum(x, 0) - shared, -jnp.maximum(x, 0) - shared
+
+
+@log_logistic_tails.defjvp
+def _log_logistic_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    below, above = _sigmoids(*primals)
+    return log_logistic_tails(*primals), (above * tangents[0], -below * tangents[0])
+
+
+def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
+    """For z >= 0: the area beyond z, the density at z, and density / area - z."""
+    area, density = 0.5 * jax.lax.erfc(z * math.sqrt(0.5)), jnp.exp(-z * z / 2 - _LOG_ROOT_TWO_PI)
+    # Laplace's continued fraction for the Mills ratio takes over before the area underflows.
+    far, fraction = jnp.maximum(z, _FAR_TAIL), jnp.zeros_like(z)
+    for term in range(_FRACTION_TERMS, 0, -1):
+        fraction = term / (far + fraction)
+    return area, density, jnp.where(z > _FAR_TAIL, fraction, density / area - z)
+
+
+def _by_sign(x: Array, thin: Array, thick: Array) -> Pair:
+    return jnp.where(x < 0, thin, thick), jnp.where(x < 0, thick, thin)
+
+
+@jax.custom_jvp
+def _normal_hazards(x: Array) -> Pair:
+    """The normal density over the area below x, and over the area above."""
+    z = jnp.abs(x)
+    area, density, excess = _normal_tail(z)
+    return _by_sign(x, z + excess, density / (1 - area))
+
+
+@_normal_hazards.defjvp
+def _normal_hazards_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    (x,), (dx,) = primals, tangents
+    below, above = _normal_hazards(x)
+    # In the far tail, hazard - |x| would cancel.
+    far = jnp.abs(x) > _FAR_TAIL
+    excess = _normal_tail(jnp.where(far, jnp.abs(x), _FAR_TAIL))[2]
+    below_excess = jnp.where(far & (x < 0), excess, below + x)
+    above_excess = jnp.where(far & (x > 0), excess, above - x)
+    return (below, above), (-below * below_excess * dx, above * above_excess * dx)
+
+
+@jax.custom_jvp
+def log_normal_tails(x: Array) -> Pair:
+    """Both log tail areas of the standard normal distribution."""
+    z = jnp.abs(x)
+    area, _, excess = _normal_tail(z)
+    return _by_sign(x, -z * z / 2 - _LOG_ROOT_TWO_PI - jnp.log(z + excess), jnp.log1p(-area))
+
+
+@log_normal_tails.defjvp
+def _log_normal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
+    below, above = _normal_hazards(*primals)
+    return log_normal_tails(*primals), (below * tangents[0], -above * tangents[0])
+
+
+def log_gumbel_tails(x: Array) -> Pair:
+    """Both log tail areas of the smallest-extreme-value distribution, 1 - exp(-exp(x))."""
+    rate = jnp.exp(jnp.minimum(x, 700.0))  # finite, so that 0 times the unused tail is 0
+    tiny = rate < 0.05
+    low, high = jnp.where(tiny, rate, 0.0), jnp.where(tiny, 1.0, jnp.minimum(rate, 700.0))
+    series = x - low / 2 + low**2 / 24 - low**4 / 2880 + low**6 / 181440
+    return jnp.where(tiny, series, jnp.log1p(-jnp.exp(-high))), -rate
