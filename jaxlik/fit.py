@@ -116,7 +116,7 @@ class Fit:
 
     @cached_property
     def deviance(self) -> float:
-        """A family's deviance, without its dispersion: for the normal, the residual sum of squares."""
+        """A family's deviance, unscaled: for the normal, the residual sum of squares."""
         return residuals.deviance(self._solution)
 
     def residuals(self, kind: str = "response") -> pd.Series:
@@ -196,7 +196,10 @@ class Fit:
         solution, problem = self._solution, self._solution.problem
         verdict = f"Status: {self.status} ({solution.options.name}, {self.iterations} iterations)"
         above = (verdict,) if self.converged else (verdict, explain(solution, self.flagged))
-        measures = f"Observations {self.nobs:,}; log-likelihood {self.loglik:.6f}; AIC {self.aic:.3f}; BIC {self.bic:.3f}"
+        measures = (
+            f"Observations {self.nobs:,}; log-likelihood {self.loglik:.6f}; AIC {self.aic:.3f}; "
+            f"BIC {self.bic:.3f}"
+        )
         covariance = "observed information"
         if problem.definition.penalty:
             measures += f"; with the penalty {self.objective:.6f}"

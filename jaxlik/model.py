@@ -45,7 +45,8 @@ class Model:
     ) -> None:
         if not callable(fn):
             raise ModelError(f"A model's first argument is a function fn(p, d), not {fn!r}.")
-        for name, given in dict(sample=sample, mean=mean, logcdf=logcdf, penalty=penalty).items():
+        optional = {"sample": sample, "mean": mean, "logcdf": logcdf, "penalty": penalty}
+        for name, given in optional.items():
             if given is not None and not callable(given):
                 raise ModelError(f"{name}= takes a function, not {given!r}.")
         if not isinstance(response, str | None):

@@ -65,7 +65,9 @@ def read_column(name: str, values: Any) -> Column:
     ):
         return _from_narwhals(name, series)
     elif isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+        values = np.ma.filled(
+            values.astype(float if values.dtype.kind in "biuf" else object), np.nan
+        )
     try:
         array = np.asarray(values)
     except ValueError:

@@ -21,6 +21,7 @@ from jaxlik.errors import DataError, ModelError, unknown
 MOST_COLUMNS = 200_000
 _SMALL_CELLS = 100_000  # such a design is one dense piece, so that like-sized ones share code
 _NARROW = 2  # a term this narrow is cheaper as plain columns than as codes
+_WORTH_A_PIECE = 8  # so many narrow columns are stored apart from the float64 ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,8 +202,12 @@ def _pieces(
                         positions, Stack(tuple(cells)), _scales(scales, rows), contrast.toarray()
                     )
                 )
-    if columns:
-        pieces.append(DensePiece(tuple(columns), Stack(tuple(columns.values()))))
+    narrow = {at: column for at, column in columns.items() if column.itemsize < 8}
+    if small or len(narrow) < _WORTH_A_PIECE:
+        narrow = {}
+    for group in narrow, {at: column for at, column in columns.items() if at not in narrow}:
+        if group:
+            pieces.append(DensePiece(tuple(group), Stack(tuple(group.values()))))
     if codes:
         pieces.append(CodedPiece(range(width), Stack(tuple(codes)), _scales(values, rows)))
     return tuple(pieces)
@@ -217,7 +222,7 @@ def _products(codings: Sequence[_Coding], rows: int) -> list[Numbers]:
         for coding in reversed(codings)
     ]
     if not factors:
-        return [np.broadcast_to(1.0, rows)]
+        return [np.broadcast_to(np.True_, rows)]
     return [reduce(lambda a, b: np.multiply(a, b, dtype=float), each) for each in product(*factors)]
 
 

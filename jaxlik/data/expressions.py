@@ -1,6 +1,7 @@
 """Evaluates the Python expressions in formulas, offsets and weights against a table."""
 
 import ast
+import re
 from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -110,7 +111,8 @@ def _run(
     scope |= {"C": categorical, "factor": categorical, "offset": TRANSFORMS["I"]}
     for variable, name in variables.items():
         if name in table.names:
-            scope[variable] = _operand(table[name], booleans or source.startswith("C("))
+            only_coded = re.match(rf"C\({variable}[,)]", source) is not None
+            scope[variable] = _operand(table[name], only_coded, booleans)
     with np.errstate(all="ignore"):  # the caller names the row of any value that is not finite
         result = stateful_eval(source, scope, None, state, None)
     if isinstance(result, Evaluated):
@@ -125,12 +127,11 @@ def _run(
     return Evaluated(read_column(expression, getattr(result, "__wrapped__", result)))
 
 
-def _operand(column: Column, booleans: bool) -> Any:
+def _operand(column: Column, as_it_is: bool, booleans: bool) -> Any:
     """Integers become floats, so that no arithmetic overflows."""
     if isinstance(column, Factor):
         return pd.Series(pd.Categorical.from_codes(column.codes, column.levels))
-    identifiers = column.dtype.kind in "iu" and np.abs(column).max() > 2**53
-    if not (booleans and (column.dtype.kind == "b" or identifiers)):
+    if not as_it_is and not (booleans and column.dtype.kind == "b"):
         column = np.asarray(column, np.float64)
     return pd.Series(column, copy=False) if column.ndim == 1 else column
 

@@ -76,7 +76,8 @@ def parse(formula: str) -> Formula:
         raise ModelError(
             f"In {formula!r}, a power of one variable is just that variable. Write I(x ** 2)."
         )
-    terms, offsets = [], []
+    terms: list[Term] = []
+    offsets: list[str] = []
     for term in parsed:
         kinds = {factor.expr: factor.eval_method.value for factor in term.factors}
         if list(kinds) == ["1"]:

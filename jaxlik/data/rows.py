@@ -70,7 +70,8 @@ def _frequencies(expression: str, table: Table) -> Floats:
         if wrong.any():
             row = wrong.argmax()
             raise DataError(
-                f"The weight {expression!r} is {weights[row]} in row {table.position(row)}. {reason}"
+                f"The weight {expression!r} is {weights[row]} in row {table.position(row)}. "
+                f"{reason}"
             )
 
     refuse(weights < 0, "Weights cannot be negative.")

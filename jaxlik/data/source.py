@@ -7,6 +7,7 @@ chunks small enough to stay in cache. Where it can, a block is a view of the cal
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -46,6 +47,22 @@ class Field(NamedTuple):
             (len(self.values.columns),) if isinstance(self.values, Stack) else self.values.shape[1:]
         )
 
+    @property
+    def storage(self) -> np.dtype:
+        """A large, narrow matrix stays narrow, and is widened one chunk at a time."""
+        parts = self.values.columns if isinstance(self.values, Stack) else [self.values]
+        own = np.result_type(*(part.dtype for part in parts))
+        large = len(parts[0]) * math.prod(self.shape) > _BLOCK_CELLS
+        return (
+            own if large and own.itemsize < np.dtype(self.dtype).itemsize else np.dtype(self.dtype)
+        )
+
+
+class Form(NamedTuple):
+    shape: tuple[int, ...]
+    stacked: bool
+    dtype: type
+
 
 class Block(NamedTuple):
     buffers: tuple[Array, ...]  # one for each field, flat
@@ -58,7 +75,15 @@ class Geometry:
 
     chunk: int
     capacity: int
-    fields: tuple[tuple[tuple[int, ...], bool], ...]  # each one's shape, and if it is a Stack
+    fields: tuple[Form, ...]
+    tile: int  # a Stack is stored as matrices of columns by this many rows
+
+    def narrowed(self) -> "Geometry":
+        """Shorter chunks, for a pass that reads each twice and has no matrix product to feed."""
+        width = sum(math.prod(form.shape) for form in self.fields)
+        if self.chunk == self.capacity or width <= 40:
+            return self
+        return replace(self, chunk=min(self.chunk, 128 if width > 96 else 256))
 
     def chunk_count(self, block: Block) -> Array:
         return (block.header[0] + self.chunk - 1) // self.chunk
@@ -66,14 +91,22 @@ class Geometry:
     def read(self, block: Block, index: Array) -> tuple[list[Array], Array]:
         """One chunk of each field, and which of its rows are real and not padding."""
         arrays = []
-        for number, (shape, stacked) in enumerate(self.fields):
-            size = self.chunk * math.prod(shape)
-            start = block.header[number + 1] + index * size
-            flat = lax.dynamic_slice(
-                block.buffers[number], [start], [size], allow_negative_indices=False
-            )
-            arrays.append(flat.reshape((*shape, self.chunk) if stacked else (self.chunk, *shape)))
+        start: list[Any]
+        for number, (shape, stacked, dtype) in enumerate(self.fields):
+            buffer, width, row = block.buffers[number], math.prod(shape), index * self.chunk
+            if stacked:
+                start = [row // self.tile, np.int32(0), row % self.tile]
+                array = _slice(buffer.reshape(-1, width, self.tile), start, [1, width, self.chunk])[
+                    0
+                ]
+            else:
+                start = [block.header[number + 1] + row * width]
+                array = _slice(buffer, start, [self.chunk * width]).reshape(self.chunk, *shape)
+            arrays.append(array.astype(dtype))
         return arrays, lax.iota(np.int32, self.chunk) < block.header[0] - index * self.chunk
+
+
+_slice = partial(lax.dynamic_slice, allow_negative_indices=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +124,10 @@ class Source:
         """Add a kernel's results over blocks, always in the same order."""
 
         def add(parts: Any) -> list[Numbers]:
-            total = [np.array(term) for term in next(parts)]
+            total = [np.asarray(term) for term in next(parts)]
             with np.errstate(all="ignore"):
                 for part in parts:
-                    for running, term in zip(total, part, strict=True):
-                        running += np.asarray(term)
+                    total = [a + np.asarray(b) for a, b in zip(total, part, strict=True)]
             return total
 
         shares = [self.blocks[first::WORKERS] for first in range(min(WORKERS, len(self.blocks)))]
@@ -120,23 +152,23 @@ class Source:
 
         blocks = tuple(in_parallel(extend, self.blocks))
         added = len(blocks[0].buffers) - len(self.geometry.fields)
-        fields = self.geometry.fields + (((), False),) * added
+        fields = self.geometry.fields + (Form((), False, np.float64),) * added
         return replace(self, geometry=replace(self.geometry, fields=fields), blocks=blocks)
 
 
 def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: bool) -> Geometry:
     """`whole` asks for one chunk with all rows, as a joint density needs."""
-    shapes = tuple((field.shape, isinstance(field.values, Stack)) for field in fields)
+    shapes = tuple(Form(f.shape, isinstance(f.values, Stack), f.dtype) for f in fields)
     if whole:
-        return Geometry(rows, rows, shapes)
+        return Geometry(rows, rows, shapes, rows)
     width = max(sum(math.prod(field.shape) for field in fields), 1)
     if rows <= _SMALL_ROWS and width * _SMALL_ROWS <= _BLOCK_CELLS:
-        return Geometry(256, _SMALL_ROWS, shapes)
+        return Geometry(256, _SMALL_ROWS, shapes, 256)
     chunk = 2048 if width <= 8 else 1024 if width <= 16 else 512
     # Every block returns a parameter-by-parameter matrix, which must be little beside it.
     cells = max(_BLOCK_CELLS, min(8 * parameters**2, 2 * rows * width))
     capacity = max(2 ** int(math.log2(max(cells // max(width, 16), 1))), chunk)
-    return Geometry(chunk, capacity, shapes)
+    return Geometry(chunk, capacity, shapes, chunk)
 
 
 def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
@@ -186,7 +218,7 @@ def _selector(rows: range | Indices) -> slice | Indices:
 
 def _viewable(field: Field) -> bool:
     values = field.values
-    if isinstance(values, Stack) or values.dtype != field.dtype or values.itemsize < 4:
+    if isinstance(values, Stack) or values.dtype != field.storage or values.itemsize < 4:
         return False
     return bool(values.flags.c_contiguous and values.flags.aligned)
 
@@ -201,9 +233,10 @@ def _view(field: Field, rows: range) -> tuple[Numbers, int]:
 
 def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
     width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
-    size = (geometry.capacity * width + _SLACK) * np.dtype(field.dtype).itemsize
+    slack = 0 if isinstance(field.values, Stack) else _SLACK
+    size = (geometry.capacity * width + slack) * field.storage.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)  # pages that stay unused cost nothing
-    buffer = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(field.dtype)
+    buffer = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(field.storage)
     used = buffer[: chunks * geometry.chunk * width]
     if padding := chunks * geometry.chunk - len(rows):
         # A real row at weight zero: a row of zeros could make derivatives NaN.

@@ -28,7 +28,8 @@ _EXPLANATIONS = {
         "Try another start, and check that the density is smooth."
     ),
     Status.MAX_ITER: (
-        "The optimizer ran out of steps before {names} settled. Raise max_iter, or try a better start."
+        "The optimizer ran out of steps before {names} settled. Raise max_iter, or try a better "
+        "start."
     ),
 }
 

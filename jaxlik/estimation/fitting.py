@@ -86,7 +86,10 @@ def _too_many(problem: Problem, options: Options) -> str:
 
 def _bad_start(target: Target, theta: Floats) -> str:
     values = np.atleast_1d(target.likelihood.values(theta))
-    advice = "Start the parameters inside the support, and constrain them with jl.positive or jl.bounded."
+    advice = (
+        "Start the parameters inside the support, and constrain them with jl.positive or "
+        "jl.bounded."
+    )
     if (bad := ~np.isfinite(values)).any():
         row = bad.argmax()
         by_row = len(values) == len(target.problem.rows.table)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Source, subsample
@@ -37,7 +37,7 @@ class Problem:
         main = [name for name, spec in linear.items() if spec.main or len(linear) == 1]
         return main[0] if main else None
 
-    def column(self, name: str) -> Floats:
+    def column(self, name: str) -> Numbers:
         return self.wiring.fields[self.wiring.columns[name]].values
 
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:

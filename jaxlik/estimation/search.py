@@ -10,7 +10,7 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation import matrix_free
 from jaxlik.estimation.regularity import decrement_of, scale_of
-from jaxlik.optimize import limited_memory, loop, trust_region
+from jaxlik.optimize import loop
 from jaxlik.optimize.first_order import run_optax
 from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective
@@ -38,7 +38,8 @@ class Options:
                 )
         elif not all(callable(getattr(self.method, name, None)) for name in ("init", "update")):
             raise ModelError(
-                f"method= takes a name or an optimizer such as optax.adam(0.1), not {self.method!r}."
+                "method= takes a name or an optimizer such as optax.adam(0.1), not "
+                f"{self.method!r}."
             )
         if self.max_iter is not None and (
             not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0
@@ -90,8 +91,11 @@ def _newton(objective: Objective, start: Floats, steps: int, workload: Workload)
     if not workload.large:
         return loop.polish(objective, loop.newton(objective, start, steps, Settings()))
     for theta, guess in _pilot(start, workload), (start, None):
+        # If a subsample pins down every parameter, the information is the same to seven digits
+        # or so anywhere within this looser tolerance.
+        settings = Settings(TOLERANCE if guess is None else 300 * TOLERANCE)
         run = loop.frugal_newton(
-            objective, theta, guess, workload.information_cost, steps, Settings()
+            objective, theta, guess, workload.information_cost, steps, settings
         )
         if np.isfinite(run.expansion.value):  # else the pilot's estimate excludes some row
             break
@@ -105,10 +109,10 @@ def _pilot(start: Floats, workload: Workload) -> tuple[Floats, Floats | None]:
         return start, None
     sample = workload.subsample(size)
     # Sampling alone puts the decrement near the number of parameters, so more steps gain little.
-    run = loop.newton(sample, start, 50, Settings(tolerance=0.5))
+    run = loop.newton(sample, start, 50, Settings(tolerance=max(0.5, len(start) / 10)))
     if run.stop is not Stop.FLAT or (before := run.expansion.information) is None:
         return start, None
-    theta = np.array(run.state.trial)
+    theta = run.next_theta
     after = sample.expand(theta, True)
     if not after.finite or after.information is None:
         return start, None
@@ -143,12 +147,9 @@ def _quasi_newton(objective: Objective, start: Floats, options: Options) -> Run:
     for _ in range(_ROUNDS + options.steps // _LEG):
         # After a false stop the run goes on with what it has learned; otherwise it starts anew.
         resumed, previous = run.stop is Stop.FLAT, run
-        if options.name == "bfgs":
-            state = run.state if resumed else trust_region.begin(run.theta, np.diag(scale**2))
-            run = loop.bfgs(objective, state, options.steps - taken, Settings(tolerance))
-        else:
-            state = run.state if resumed else limited_memory.begin(run.theta, scale)
-            run = loop.lbfgs(objective, state, min(options.steps - taken, _LEG), tolerance)
+        dense, steps = options.name == "bfgs", options.steps - taken
+        steps = steps if dense else min(steps, _LEG)
+        run = loop.quasi_newton(objective, run, None if resumed else scale, dense, steps, tolerance)
         taken += run.iterations
         run, scale, decrement = _survey(objective, run, options)
         idle = run.expansion.value <= previous.expansion.value and not resumed

@@ -36,7 +36,8 @@ def require_comparable(null: Solution, full: Solution) -> bool:
     ]
     if len(limits) > 1:
         raise ModelError(
-            f"With {listing(limits)} all at their limits, the LR statistic has no standard distribution."
+            f"With {listing(limits)} all at their limits, the LR statistic has no standard "
+            "distribution."
         )
     return bool(limits)
 
@@ -50,7 +51,7 @@ def _require_same_data(small: Problem, large: Problem) -> None:
         np.ones(len(p.rows.table)) if p.rows.weights is None else p.rows.weights
         for p in (small, large)
     ]
-    if not np.array_equal(*weights):
+    if not np.array_equal(weights[0], weights[1]):
         raise DataError("The two fits have different rows or weights.")
     for name in small.wiring.columns.keys() & large.wiring.columns.keys():
         if not same(name, name):

@@ -29,7 +29,8 @@ def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
 
 
 def _with_values_held(solution: Solution, values: dict[int, float]) -> Estimate:
-    layout, held = solution.problem.layout, {}
+    layout = solution.problem.layout
+    held: dict[int, float] = {}
     entries = layout.entries(solution.estimate.theta)
     entries[list(values)] = list(values.values())
     for block in layout.free:
@@ -84,8 +85,8 @@ def _by_multipliers(solution: Solution, hypothesis: Hypothesis) -> Estimate:
 
 
 def _pull(whitening: Floats, multipliers: Floats, stiffness: Floats, values: Array) -> Array:
-    gap = whitening @ values.ravel()
-    return -(multipliers + stiffness * gap / 2) @ gap
+    gap = jnp.dot(whitening, values.ravel())
+    return -jnp.dot(multipliers + stiffness * gap / 2, gap)
 
 
 def independent_constraints(root: Floats) -> Floats:

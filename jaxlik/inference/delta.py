@@ -55,10 +55,11 @@ class Derived:
 def derive(solution: Solution, function: Callable[[Any], Any]) -> Derived:
     if not callable(function):
         raise ModelError(
-            f"derive takes a function of the parameters, such as lambda p: p.a / p.b, not {function!r}."
+            "derive takes a function of the parameters, such as lambda p: p.a / p.b, not "
+            f"{function!r}."
         )
     traced = of_parameters("The derived function", function, solution.problem.layout)
     value, jacobian = traced.linearize(solution.estimate.theta)
     root = covariance_root(solution, jacobian.reshape(value.size, -1))
     se = np.where(np.isfinite(value), standard_errors(root).reshape(value.shape), np.nan)
-    return Derived(*((value, se) if value.ndim else (float(value), float(se))), root)
+    return Derived(value, se, root) if value.ndim else Derived(float(value), float(se), root)

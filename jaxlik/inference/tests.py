@@ -80,7 +80,8 @@ def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis) -> TestResult:
     _require_supremum("The fit", solution.estimate)
     if (limits := _limits_reached(solution, hypothesis)) > 1:
         raise ModelError(
-            "With several parameters at their limits, the LR statistic has no standard distribution."
+            "With several parameters at their limits, the LR statistic has no standard "
+            "distribution."
         )
     return _compare(
         maximize_under(solution, hypothesis), solution.estimate, hypothesis.text, bool(limits)

@@ -1,6 +1,7 @@
 """The compiled passes over one block of rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -19,6 +20,7 @@ Constants = Sequence[Array]
 
 # XLA stops at 256-bit vectors unless told; a density's arithmetic runs a third faster on 512.
 _COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_FIRST = np.int32(0)
 
 
 @lru_cache(maxsize=KEPT)
@@ -26,7 +28,7 @@ def compiled(kernel: Callable[..., Any], plan: Plan, *static: Any) -> Callable[.
     return jax.jit(partial(kernel, plan, *static), compiler_options=_COMPILER_OPTIONS)
 
 
-def _chunk(plan: Plan, constants: Constants, block: Block, index: Any) -> Chunk:
+def _chunk(plan: Plan, constants: Constants, block: Block, index: Any = _FIRST) -> Chunk:
     return Chunk(plan, constants, *plan.geometry.read(block, index))
 
 
@@ -34,9 +36,9 @@ def _fold(
     plan: Plan, constants: Constants, block: Block, step: Callable[[Any, Chunk], Any], initial: Any
 ) -> Any:
     if plan.geometry.chunk == plan.geometry.capacity:
-        return step(initial, _chunk(plan, constants, block, 0))
+        return step(initial, _chunk(plan, constants, block))
     return lax.fori_loop(
-        np.int32(0),
+        _FIRST,
         plan.geometry.chunk_count(block),
         lambda index, total: step(total, _chunk(plan, constants, block, index)),
         initial,
@@ -52,6 +54,7 @@ def first_order(
     plan: Plan, constants: Constants, theta: Array, block: Block
 ) -> tuple[Array, Array]:
     """The log-likelihood and score."""
+    plan = replace(plan, geometry=plan.geometry.narrowed())
     zero = jnp.zeros(()), jnp.zeros(plan.size)
     return _fold(plan, constants, block, partial(_add_score, theta=theta), zero)
 
@@ -61,7 +64,7 @@ def second_order(
 ) -> tuple[Array, Array, Array]:
     """The log-likelihood, score and information."""
     # This chunk gives the shapes of the running sums. Nothing reads its values, so it is not run.
-    template = _chunk(plan, constants, block, 0)
+    template = _chunk(plan, constants, block)
     cuts = derivatives.cuts_of(template)
     pairs = [(a, b, same) for a, b, _, same in derivatives.hessian_products(template, theta, cuts)]
     directions = (cuts.uncut[:, None] == jnp.arange(plan.size)).astype(float)
@@ -102,7 +105,7 @@ def _by_row(
     plan: Plan, constants: Constants, block: Block, function: Callable[[Chunk], Any]
 ) -> Any:
     if plan.joint:
-        return function(_chunk(plan, constants, block, 0))
+        return function(_chunk(plan, constants, block))
     size, capacity = plan.geometry.chunk, plan.geometry.capacity
 
     def step(total: Any, chunk: Chunk) -> Any:
@@ -110,7 +113,7 @@ def _by_row(
         write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return start + size, jax.tree.map(write, results, function(chunk))
 
-    shapes = jax.eval_shape(lambda: function(_chunk(plan, constants, block, 0)))
+    shapes = jax.eval_shape(lambda: function(_chunk(plan, constants, block)))
     empty = jax.tree.map(lambda s: jnp.zeros((capacity, *s.shape[1:]), s.dtype), shapes)
     return _fold(plan, constants, block, step, (0, empty))[1]
 
@@ -126,7 +129,7 @@ def linearization(
     plan: Plan, constants: Constants, theta: Array, block: Block
 ) -> tuple[Array, Array]:
     """The value and Jacobian of a function that reads no data."""
-    values = _chunk(plan, constants, block, 0).values
+    values = _chunk(plan, constants, block).values
     jacobian = jax.jacfwd if plan.forward or plan.size <= 64 else jax.jacrev
     return values(theta), jacobian(values)(theta)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -64,7 +65,7 @@ class Coded:
 
 Piece = Coded | Dense | Single
 ORDER = (Coded, Dense, Single)  # of a pair of pieces, the first is never later in this order
-_IN_BOUNDS = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _index(positions: Sequence[int]) -> slice | np.ndarray:
@@ -88,7 +89,14 @@ def zero_product(a: Piece, b: Piece, symmetric: bool) -> list[Array]:
     rows, columns = (p.slots if isinstance(p, Coded) else len(p.positions) for p in (a, b))
     if symmetric and isinstance(a, Dense):
         return [jnp.zeros((stop - start, columns - start)) for start, stop in _panels(a)]
-    return [jnp.zeros((rows, columns))]
+    return [jnp.zeros(rows if _is_diagonal(a, symmetric) else (rows, columns))]
+
+
+def _is_diagonal(piece: Piece, symmetric: bool) -> bool:
+    """A row is in one level of a factor, so the factor's own block has no other entries."""
+    return (
+        symmetric and isinstance(piece, Coded) and len(piece.codes) == 1 and piece.contrast is None
+    )
 
 
 def add_product(
@@ -99,6 +107,8 @@ def add_product(
         return [total[0] + weights.sum()]
     if isinstance(a, Coded):
         scaled = a.weighted(weights)
+        if _is_diagonal(a, symmetric):
+            return [total[0].at[a.codes].add(a.weighted(scaled), **_IN_BOUNDS)]
         if isinstance(b, Coded):
             cells = b.weighted(scaled[:, None]) if b.values is not None else scaled[:, None]
             return [total[0].at[a.codes[:, None], b.codes[None]].add(cells, **_IN_BOUNDS)]
@@ -135,6 +145,9 @@ def place_product(half: Array, total: list[Array], a: Piece, b: Piece, symmetric
             panel = panel * np.where(np.arange(panel.shape[1]) < stop - start, 0.5, 1.0)
             half = _add_at(half, a.positions[start:stop], a.positions[start:], panel)
         return half
+    if _is_diagonal(a, symmetric):
+        diagonal = np.array(a.positions)
+        return half.at[diagonal, diagonal].add(total[0][:-1] / 2, **_IN_BOUNDS)
     block = a.by_coefficient(total[0]) if isinstance(a, Coded) else total[0]
     block = b.by_coefficient(block.T).T if isinstance(b, Coded) else block
     return _add_at(half, a.positions, b.positions, block / 2 if symmetric else block)

@@ -92,7 +92,7 @@ class Chunk:
             else Dense(
                 piece.positions,
                 self.fields[piece.field],
-                int(self.plan.geometry.fields[piece.field][1]),
+                int(self.plan.geometry.fields[piece.field].stacked),
             )
             for piece in predictor.pieces
         ]

@@ -43,7 +43,8 @@ def find_cuts(
     views = _views(graph, parameters)
     varying, rowwise = graph.downstream([*parameters, *predictors]), graph.downstream(columns)
     linear = _linear_nodes(graph, views, varying) if look_for_sums else {}
-    entries, sums, lookups, uncut = [], {}, {}, set()
+    entries, sums, lookups = [], {}, {}
+    uncut: set[int] = set()
     pending, seen = [graph.output], set(predictors)
     while pending:
         node = pending.pop()

@@ -116,7 +116,7 @@ def _derivative_key(equation: Any) -> Hashable:
         i for i, t in enumerate(types) if i >= closed_over and jnp.issubdtype(t.dtype, jnp.floating)
     ]
 
-    def total(*operands: Array) -> Array:
+    def total(*operands: Array) -> Any:
         params = equation.primitive.get_bind_params(equation.params)
         return sum(jnp.sum(x * 1.0) for x in equation.primitive.bind(*operands, **params))
 

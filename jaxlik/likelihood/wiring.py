@@ -136,7 +136,7 @@ def of_parameters(
 
 @cache
 def _no_data() -> Source:
-    return load([], Geometry(1, 1, ()), 1)
+    return load([], Geometry(1, 1, (), 1), 1)
 
 
 def _wire(

@@ -59,7 +59,7 @@ def run_optax(
     @function.defjvp
     def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
         loss, slope = loss_and_slope(*primals)
-        return jnp.asarray(loss), slope @ tangents[0]
+        return jnp.asarray(loss), jnp.dot(slope, tangents[0])
 
     def uncompiled_step(*arguments: Any) -> Any:
         with jax.disable_jit():  # passes over the data run from Python, on several threads

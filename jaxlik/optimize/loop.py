@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from jaxlik.arrays import Floats
 from jaxlik.optimize import limited_memory, trust_region
 from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import Stop
-from jaxlik.optimize.trust_region import Settings
-
-State = TypeVar("State", trust_region.State, limited_memory.State)
+from jaxlik.optimize.trust_region import Settings, State
 
 _TRIALS_PER_STEP = 10  # bounds a run whose trials keep failing
 
@@ -26,48 +24,67 @@ class Run:
     iterations: int
     state: Any = None
 
+    @property
+    def next_theta(self) -> Floats:
+        return np.array(self.state.trial)[: len(self.theta)]
 
-def _iterate(state: State, advance: Callable[[State], State], steps: int) -> Run:
+
+def _iterate(state: Any, size: int, advance: Callable[[Any], Any], steps: int) -> Run:
     taken, stop = 0, Stop.EXHAUSTED
     for _ in range(_TRIALS_PER_STEP * steps + 100):
-        previous, state = state, advance(state)
-        taken += bool(state.accepted) and float(previous.value) > -np.inf  # a start is no step
+        started = float(state.value) > -np.inf  # expanding a start is no step
+        state = advance(state)
+        taken += started and bool(state.accepted)
         if reason := int(state.stop):
             stop = Stop(reason)
         if reason or taken >= steps:
             break
-    exact = isinstance(state, trust_region.State) and bool(state.exact)
-    information = np.asarray(state.information) if exact else None  # type: ignore[attr-defined]
-    expansion = Expansion(float(state.value), np.asarray(state.score), information)
-    return Run(np.array(state.theta), expansion, stop, taken, state)
+    return _run(state, size, stop, taken)
+
+
+def _run(state: Any, size: int, stop: Stop, taken: int) -> Run:
+    exact = isinstance(state, State) and bool(state.exact)
+    information = np.asarray(state.information)[:size, :size] if exact else None
+    expansion = Expansion(float(state.value), np.asarray(state.score)[:size], information)
+    return Run(np.array(state.theta)[:size], expansion, stop, taken, state)
 
 
 def _update(
-    objective: Objective, state: trust_region.State, exact: bool, settings: Settings
-) -> trust_region.State:
-    value, score, information = objective.expand(np.asarray(state.trial), exact)
-    matrix = state.information if information is None else information
-    return trust_region.update(
-        state, np.float64(value), score, matrix, np.bool_(exact), np.array(settings)
+    objective: Objective, size: int, state: State, exact: bool, settings: Settings
+) -> State:
+    value, score, information = objective.expand(np.asarray(state.trial)[:size], exact)
+    matrix = None if information is None else trust_region.padded(information)
+    numbers = np.array(settings)
+    state = trust_region.update(
+        state, np.float64(value), trust_region.padded(score), matrix, numbers
     )
+    return trust_region.bend(state, numbers) if int(state.stop) == trust_region.UNBENT else state
 
 
 def newton(objective: Objective, start: Floats, steps: int, settings: Settings) -> Run:
-    return _iterate(
-        trust_region.begin(start), lambda s: _update(objective, s, True, settings), steps
-    )
+    def advance(state: State) -> State:
+        return _update(objective, len(start), state, True, settings)
+
+    return _iterate(trust_region.begin(start), len(start), advance, steps)
 
 
-def bfgs(objective: Objective, state: trust_region.State, steps: int, settings: Settings) -> Run:
-    return _iterate(state, lambda s: _update(objective, s, False, settings), steps)
+def quasi_newton(
+    objective: Objective, run: Run, scale: Floats | None, dense: bool, steps: int, tolerance: float
+) -> Run:
+    """BFGS or L-BFGS from where a run ended: anew with these scales, or else with its state."""
+    size, state = len(run.theta), run.state
+    if scale is not None and dense:
+        state = trust_region.begin(run.theta, np.diag(scale**2))
+    elif scale is not None:
+        state = limited_memory.begin(run.theta, scale)
 
-
-def lbfgs(objective: Objective, state: limited_memory.State, steps: int, tolerance: float) -> Run:
-    def advance(state: limited_memory.State) -> limited_memory.State:
+    def advance(state: Any) -> Any:
+        if dense:
+            return _update(objective, size, state, False, Settings(tolerance))
         value, score, _ = objective.expand(np.asarray(state.trial), False)
         return limited_memory.update(state, np.float64(value), score, np.float64(tolerance))
 
-    return _iterate(state, advance, steps)
+    return _iterate(state, size, advance, steps)
 
 
 def frugal_newton(
@@ -85,20 +102,18 @@ def frugal_newton(
     """
     exact = guess is None
 
-    def advance(state: trust_region.State) -> trust_region.State:
+    def advance(state: State) -> State:
         nonlocal exact
-        before = float(state.decrement)
-        new = _update(objective, state, exact, settings)
+        new = _update(objective, len(start), state, exact, settings)
         if not new.exact and (int(new.stop) or not new.accepted):
             exact = True
-            return trust_region.revisit(new)._replace(stop=np.int64(Stop.RUNNING))
-        after = float(new.decrement)
-        exact = not new.accepted or _wants_information(
-            before, after, exact, cost, settings.tolerance
-        )
+            return trust_region.revisit(new)
+        if new.accepted:
+            before, after = float(state.decrement), float(new.decrement)
+            exact = _wants_information(before, after, exact, cost, settings.tolerance)
         return new
 
-    return _iterate(trust_region.begin(start, guess), advance, steps)
+    return _iterate(trust_region.begin(start, guess), len(start), advance, steps)
 
 
 def _wants_information(
@@ -119,19 +134,17 @@ def polish(objective: Objective, run: Run) -> Run:
     """Take the last Newton step, which doubles the digits, and expand there."""
     if run.stop is not Stop.FLAT:
         return run
-    state = _update(objective, run.state, True, Settings())
-    expansion = Expansion(
-        float(state.value), np.asarray(state.score), np.asarray(state.information)
+    size = len(run.theta)
+    return _run(
+        _update(objective, size, run.state, True, Settings()), size, run.stop, run.iterations
     )
-    return replace(run, theta=np.array(state.theta), expansion=expansion, state=state)
 
 
 def extrapolate(run: Run) -> Run:
-    """Take the last Newton step without another pass: the information cannot change over it."""
+    """Take the last Newton step without another pass: the information hardly changes over it."""
     value, score, information = run.expansion
     if run.stop is not Stop.FLAT or information is None:
         return run
-    theta = np.array(run.state.trial)
-    step = theta - run.theta
-    expansion = Expansion(value + score @ step / 2, score - information @ step, information)
-    return replace(run, theta=theta, expansion=expansion)
+    step = run.next_theta - run.theta
+    expansion = Expansion(value + float(score @ step) / 2, score - information @ step, information)
+    return replace(run, theta=run.next_theta, expansion=expansion)

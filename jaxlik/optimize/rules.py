@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlik.arrays import EPSILON, Numbers
@@ -37,7 +38,7 @@ def gain_ratio(before: Array, after: Array, slopes: Array, predicted: Array, flo
 
 
 def stop_reason(
-    decrement: Array, tolerance: Array, stuck: Array, value: Array, first: Array
+    decrement: Numbers, tolerance: Array, stuck: Numbers, value: Array, first: Array
 ) -> Array:
     """`first` is the value at the start."""
     unbounded = value > 1e15 * (1 + jnp.abs(first))
@@ -45,4 +46,4 @@ def stop_reason(
         [decrement <= tolerance, unbounded, stuck],
         [Stop.FLAT, Stop.UNBOUNDED, Stop.STALLED],
         Stop.RUNNING,
-    )
+    ).astype(np.int64)

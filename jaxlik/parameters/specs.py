@@ -59,7 +59,7 @@ def bounded(start: ArrayLike, low: ArrayLike | None, high: ArrayLike | None) -> 
     if any(end.shape not in ((), value.shape) for end in (floor, cap)):
         raise ModelError(f"Each limit must be one number, or have the start's shape {value.shape}.")
     if not (floor < cap).all():
-        raise ModelError(f"The lower limit {low} must be below the upper limit {high}.")
+        raise ModelError(f"The lower limit {floor} must be below the upper limit {cap}.")
     return Value(Interval(value.shape, floor, cap), value)
 
 

@@ -105,7 +105,8 @@ class Interval(Transform):
         return _select(floored | capped, xp.log(above) - xp.log(below), value, xp)
 
     def limits(self) -> tuple[Numbers, Numbers]:
-        return tuple(np.broadcast_to(end, self.shape).ravel() for end in (self.low, self.high))
+        low, high = (np.broadcast_to(end, self.shape).ravel() for end in (self.low, self.high))
+        return low, high
 
 
 def _select(mask: Mask, chosen: Numbers, other: Numbers, xp: Any) -> Numbers:

@@ -1,0 +1,69 @@
+"""Times jaxlik beside its peers in one run, and checks that their answers agree."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+Answer = tuple[np.ndarray, np.ndarray]  # estimates and their standard errors
+
+ESTIMATE_TOLERANCE = 0.05  # in standard errors; peers run at their default tolerances
+SE_TOLERANCE = 0.01  # relative
+
+
+@dataclass(frozen=True)
+class Race:
+    ours: Callable[[], Answer]
+    peers: dict[str, Callable[[], Answer]]
+    target: float  # the ratio to the fastest peer
+
+
+def answer_of(fit) -> Answer:
+    assert fit.converged, fit.status
+    return np.asarray(fit.params), np.asarray(fit.se)
+
+
+def timed(work: Callable[[], object]) -> tuple[float, object]:
+    time.sleep(0.15)  # lets the worker threads of the last library stop spinning
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def run_race(name: str, race: Race, repeats: int) -> bool:
+    first, (estimates, errors) = timed(race.ours)
+    trial = {}
+    for peer, work in race.peers.items():
+        _, (theirs, their_errors) = timed(work)
+        gap = np.max(np.abs(theirs - estimates) / errors)
+        assert gap < ESTIMATE_TOLERANCE, f"{name}: {peer} differs by {gap:.3g} standard errors"
+        np.testing.assert_allclose(their_errors, errors, rtol=SE_TOLERANCE, err_msg=peer)
+        trial[peer] = timed(work)[0] if len(race.peers) > 1 else 0.0
+    peer = min(trial, key=trial.get)
+    # Alternating the two spreads the machine's noise over both.
+    pairs = [(timed(race.ours)[0], timed(race.peers[peer])[0]) for _ in range(repeats)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    ratio = theirs / ours
+    verdict = "" if ratio >= race.target else "  BELOW TARGET"
+    print(
+        f"{name:34} first {first:5.2f} s  warm {ours:6.3f} s  {peer:12} {theirs:6.3f} s  "
+        f"ratio {ratio:5.1f} (target {race.target}){verdict}",
+        flush=True,
+    )
+    return not verdict
+
+
+def main(races: Iterable[tuple[str, Callable[[], Race]]], description: str | None) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("words", nargs="*", help="run only the races whose names have them all")
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    met = [
+        run_race(name, build(), options.repeats)
+        for name, build in races
+        if all(word in name for word in options.words)
+    ]
+    raise SystemExit(0 if all(met) else 1)
