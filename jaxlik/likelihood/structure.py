@@ -44,7 +44,7 @@ def find_cuts(
     varying, rowwise = graph.downstream([*parameters, *predictors]), graph.downstream(columns)
     linear = _linear_nodes(graph, views, varying) if look_for_sums else {}
     entries, sums, lookups = [], {}, {}
-    uncut: set[int] = set()
+    uncut: set[np.intp] = set()
     pending, seen = [graph.output], set(predictors)
     while pending:
         node = pending.pop()
