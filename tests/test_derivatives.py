@@ -47,6 +47,14 @@ def test_any_spelling(spelling, rng):
     assert_allclose(model.information(theta, data, weights=weights), -hessian, atol=1e-9)
 
 
+def test_elementary_functions_compile_correctly():
+    names = ["arctan", "arcsin", "arcsinh", "tanh", "sin", "tan", "exp", "expm1", "log1p", "cbrt"]
+    model = jl.Model(lambda p, d: sum(getattr(jnp, name)(p.b * d.x) for name in names), {"b": 1.0})
+    x = np.linspace(-0.9, 0.9, 300)
+    expected = sum(getattr(np, name)(x) for name in names)
+    assert_allclose(model.loglik([1.0], {"x": x}, per_row=True), expected, rtol=1e-13)
+
+
 def test_natural_scale_and_rows(line):
     model, a, b, sigma = jl.Model(line_density, LINE), 0.5, 1.0, 2.0
     params, x, r = (

@@ -18,14 +18,13 @@ from jaxlik.likelihood.tracing import KEPT
 
 Constants = Sequence[Array]
 
-# XLA stops at 256-bit vectors unless told; a density's arithmetic runs a third faster on 512.
-_COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 _FIRST = np.int32(0)
 
 
 @lru_cache(maxsize=KEPT)
 def compiled(kernel: Callable[..., Any], plan: Plan, *static: Any) -> Callable[..., Any]:
-    return jax.jit(partial(kernel, plan, *static), compiler_options=_COMPILER_OPTIONS)
+    # Do not ask XLA for 512-bit vectors here: they are faster, but its arctan is then wrong.
+    return jax.jit(partial(kernel, plan, *static))
 
 
 def _chunk(plan: Plan, constants: Constants, block: Block, index: Any = _FIRST) -> Chunk:
