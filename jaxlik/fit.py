@@ -52,7 +52,7 @@ class Fit:
     @cached_property
     def params(self) -> Values:
         """The estimates on the natural scale, by parameter or by label."""
-        return Values(self._layout, self._entries)
+        return Values(self._layout, self._entries, tuple(self._solution.problem.designs.values()))
 
     @cached_property
     def se(self) -> Values:
@@ -87,7 +87,9 @@ class Fit:
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, with `nobs` as its n."""
+        """Schwarz's criterion, with `nobs` as its n. NaN if the density reads no data."""
+        if not self._solution.problem.wiring.fields:
+            return math.nan
         return math.log(self.nobs) * self._solution.estimate.rank - 2 * self.loglik
 
     @property
@@ -113,6 +115,28 @@ class Fit:
             if self.converged
             else [self._layout.labels[i] for i in np.flatnonzero(np.isnan(self._errors))]
         )
+
+    @cached_property
+    def message(self) -> str:
+        """The verdict in words: its likely cause, and what to try."""
+        return "A regular maximum." if self.converged else explain(self._solution, self.flagged)
+
+    @property
+    def maxima(self) -> pd.DataFrame:
+        """The distinct points at which the starts ended, this fit's first.
+
+        The columns are `objective`, `status`, `starts` (how many ended there), and the labels.
+        """
+        rows = [
+            [
+                end.estimate.value,
+                end.estimate.status.value,
+                end.count,
+                *self._layout.entries(end.estimate.theta),
+            ]
+            for end in self._solution.ends
+        ]
+        return pd.DataFrame(rows, columns=["objective", "status", "starts", *self.labels])
 
     @cached_property
     def deviance(self) -> float:
@@ -195,7 +219,7 @@ class Fit:
         """The verdict, the table and the measures of fit, for `print` or a notebook."""
         solution, problem = self._solution, self._solution.problem
         verdict = f"Status: {self.status} ({solution.options.name}, {self.iterations} iterations)"
-        above = (verdict,) if self.converged else (verdict, explain(solution, self.flagged))
+        above = (verdict,) if self.converged else (verdict, self.message)
         measures = (
             f"Observations {self.nobs:,}; log-likelihood {self.loglik:.6f}; AIC {self.aic:.3f}; "
             f"BIC {self.bic:.3f}"
@@ -211,7 +235,11 @@ class Fit:
         )
         fixed = frozenset(np.array(self.labels)[~self._layout.estimated].tolist())
         return Summary(
-            problem.definition.title, (*above, *problem.notes), self.table(level), fixed, below
+            problem.definition.title,
+            (*above, *problem.notes, *solution.notes),
+            self.table(level),
+            fixed,
+            below,
         )
 
     def __repr__(self) -> str:

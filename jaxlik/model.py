@@ -1,16 +1,17 @@
 """A model: a log-density and its parameters, with no data."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
+from jaxlik.checking.check import check
+from jaxlik.checking.report import Report
 from jaxlik.errors import FitWarning, ModelError
 from jaxlik.estimation import fitting
 from jaxlik.estimation.binding import bind
 from jaxlik.estimation.definition import Definition, RowFunction
-from jaxlik.estimation.explanation import explain
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit
 from jaxlik.inference.evaluation import Evaluation
@@ -85,6 +86,8 @@ class Model:
         method: Any = "newton",
         missing: str = "raise",
         max_iter: int | None = None,
+        starts: int | Iterable[Any] | None = None,
+        seed: int = 0,
     ) -> Fit:
         """Maximize the likelihood. Warns with `FitWarning` unless the fit has converged.
 
@@ -95,14 +98,30 @@ class Model:
             method: "newton", "bfgs", "lbfgs" or an optax optimizer.
             missing: "raise", or "drop" to leave out incomplete rows.
             max_iter: The most steps to take.
+            starts: How many starts to try in all, or a list of further ones. See `Fit.maxima`.
+            seed: For drawing those starts.
         """
         options = Options(method, max_iter)
-        solution = fitting.fit(bind(self._definition, data, weights, missing), start, options)
+        problem = bind(self._definition, data, weights, missing, options.most_parameters)
+        solution = fitting.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
         if not fit.converged:
-            message = f"Status '{fit.status}'. {explain(solution, fit.flagged)}"
-            warnings.warn(message, FitWarning, stacklevel=2)
+            warnings.warn(f"Status '{fit.status}'. {fit.message}", FitWarning, stacklevel=2)
         return fit
+
+    def check(
+        self,
+        data: Any,
+        *,
+        start: Any = None,
+        missing: str = "raise",
+        support: tuple[float, float] | None = None,
+    ) -> Report:
+        """Test the density: that it runs, that its derivatives are right, and that it totals one.
+
+        `support` gives the response's range, where the data and the density do not suggest it.
+        """
+        return check(self._definition, data, start, missing, support)
 
     def loglik(
         self,
@@ -114,7 +133,7 @@ class Model:
         per_row: bool = False,
     ) -> float | pd.Series:
         """The log-likelihood, without any penalty, at natural-scale `params`."""
-        return Evaluation(bind(self._definition, data, weights, missing), params).loglik(per_row)
+        return Evaluation(self._definition, params, data, weights, missing).loglik(per_row)
 
     def score(
         self,
@@ -126,10 +145,10 @@ class Model:
         per_row: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """The gradient of `loglik` in the labels that are not fixed."""
-        return Evaluation(bind(self._definition, data, weights, missing), params).score(per_row)
+        return Evaluation(self._definition, params, data, weights, missing).score(per_row)
 
     def information(
         self, params: Any, data: Any, *, weights: Any = None, missing: str = "raise"
     ) -> pd.DataFrame:
         """The observed information: minus the Hessian of `loglik` in those labels."""
-        return Evaluation(bind(self._definition, data, weights, missing), params).information()
+        return Evaluation(self._definition, params, data, weights, missing).information()

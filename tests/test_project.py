@@ -13,7 +13,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *("errors", "arrays", "record", "special", "parameters", "data", "optimize", "likelihood"),
-    *("families", "estimation", "inference", "summary", "fit", "model", "models"),
+    *("families", "estimation", "inference", "checking", "summary", "fit", "model", "models"),
 ]
 
 

@@ -41,6 +41,13 @@ class Factor:
         """The same factor without the levels that no row has."""
         return self.keeping(np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0)
 
+    def with_levels(self, levels: tuple[Hashable, ...], what: str) -> "Factor":
+        factor, order = self.used(), {level: code for code, level in enumerate(levels)}
+        if unlisted := [level for level in factor.levels if level not in order]:
+            raise DataError(f"{what} leave out {listing(unlisted)}.")
+        recode = np.array([*(order[level] for level in factor.levels), -1], np.int32)
+        return Factor(recode[factor.codes], levels, declared=True)
+
     def keeping(self, kept: Mask) -> "Factor":
         if kept.all():
             return self

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -18,7 +18,6 @@ from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, unknown
 
-MOST_COLUMNS = 200_000
 _SMALL_CELLS = 100_000  # such a design is one dense piece, so that like-sized ones share code
 _NARROW = 2  # a term this narrow is cheaper as plain columns than as codes
 _WORTH_A_PIECE = 8  # so many narrow columns are stored apart from the float64 ones
@@ -48,10 +47,12 @@ class CodedPiece:
 
 @dataclass(frozen=True, eq=False)
 class Design:
+    formula: Formula
     names: tuple[str, ...]
     terms: dict[str, range]  # the columns of each term
     pieces: tuple[DensePiece | CodedPiece, ...]
-    state: dict[str, Any] = field(repr=False)  # the knots, centres and levels that were learned
+    factors: dict[str, Factor]
+    state: dict[str, Any]  # the knots and centres that transforms learned
 
     def rows(self, rows: Numbers) -> Floats:
         """Some rows of the matrix, written out."""
@@ -98,32 +99,33 @@ def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
     return reduce(np.add, offsets) if offsets else None
 
 
-def build_design(formula: Formula, table: Table) -> Design:
-    state: dict[str, Any] = {}
+def build_design(formula: Formula, table: Table, most: int, like: Design | None = None) -> Design:
+    """At most `most` columns. With `like`, levels and transforms are as that design learned them."""
+    state: dict[str, Any] = {} if like is None else dict(like.state)
     expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
     factors = {e: _checked(e, evaluate(e, table, state), table) for e in expressions}
-    levels = {e: f.values.levels for e, f in factors.items() if isinstance(f.values, Factor)}
+    if like is not None:
+        factors = {e: _as_before(e, factor, like.factors.get(e)) for e, factor in factors.items()}
+    coded = {e: f.values for e, f in factors.items() if isinstance(f.values, Factor)}
     names: list[str] = []
     terms: dict[str, range] = {}
     products: list[tuple[int, list[_Coding]]] = []
     for term, parts in zip(
-        formula.terms, full_rank_parts(formula.terms, frozenset(levels)), strict=True
+        formula.terms, full_rank_parts(formula.terms, frozenset(coded)), strict=True
     ):
         first = len(names)
         for part in parts:
+            _refuse_if_too_large(
+                term.name, [(factors[name], r) for name, r in part], most - len(names)
+            )
             codings = [_coding(name, factors[name], reduced) for name, reduced in part]
-            if len(names) + (width := _width(codings)) > MOST_COLUMNS:
-                raise DataError(
-                    f"The term {term.name!r} would have {width:,} columns, and a design may have "
-                    f"{MOST_COLUMNS:,}. Is it an identifier?"
-                )
             products.append((len(names), codings))
             # The first factor varies fastest, as in R.
             combinations = product(*(coding.names for coding in reversed(codings)))
             names += [":".join(reversed(each)) or "Intercept" for each in combinations]
         terms[term.name] = range(first, len(names))
     pieces = _pieces(products, len(table), len(names))
-    return Design(tuple(names), terms, pieces, {"transforms": state, "levels": levels})
+    return Design(formula, tuple(names), terms, pieces, coded, state)
 
 
 def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:
@@ -136,9 +138,34 @@ def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:
     if values.codes.min() < 0:
         row = table.position(int(values.codes.argmin()))
         raise DataError(f"The term {expression!r} has no value in row {row}.")
-    values = values.used()
-    refuse_doubtful_text(expression, values)
-    return Evaluated(values, contrasts=result.contrasts)
+    return Evaluated(values.used(), contrasts=result.contrasts)
+
+
+def _as_before(expression: str, result: Evaluated, before: Factor | None) -> Evaluated:
+    if isinstance(result.values, Factor) != (before is not None):
+        kinds = ("numbers", "a factor") if before is None else ("a factor", "numbers")
+        raise DataError(f"{expression!r} was {kinds[0]} in the fit, and is {kinds[1]} here.")
+    if before is None:
+        return result
+    return replace(
+        result,
+        values=result.values.with_levels(before.levels, f"The fitted levels of {expression!r}"),
+    )
+
+
+def _refuse_if_too_large(term: str, factors: list[tuple[Evaluated, bool]], room: int) -> None:
+    sizes = [
+        len(f.values.levels) - reduced
+        if isinstance(f.values, Factor)
+        else math.prod(f.values.shape[1:])
+        for f, reduced in factors
+    ]
+    if (width := math.prod(sizes)) > room:
+        raise DataError(
+            f"The term {term!r} would have {width:,} columns, and there is room for {room:,}. Is "
+            "it an identifier, or numbers held as text? If so many are meant, pass "
+            "method='lbfgs', or a penalty where they outnumber the rows."
+        )
 
 
 def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
@@ -150,6 +177,7 @@ def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
             return _Coding([name], numbers=values[:, None])
         fields = factor.fields or range(values.shape[1])
         return _Coding([f"{name}[{field}]" for field in fields], numbers=values)
+    refuse_doubtful_text(name, values)
     levels = list(values.levels)
     if reduced and len(levels) == 1:
         raise DataError(

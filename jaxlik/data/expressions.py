@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable, MutableMapping
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -104,7 +104,9 @@ def _run(
 
     def categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> Evaluated:
         factor = as_factor(read_column(expression, values))
-        return Evaluated(_relevel(expression, factor, levels), contrasts=contrasts)
+        if levels is not None:
+            factor = factor.with_levels(tuple(levels), f"The levels in {expression!r}")
+        return Evaluated(factor, contrasts=contrasts)
 
     source, variables = _parse(expression)
     scope = TRANSFORMS | {name: getattr(np, name) for name in _NUMPY_FUNCTIONS}
@@ -134,16 +136,6 @@ def _operand(column: Column, as_it_is: bool, booleans: bool) -> Any:
     if not as_it_is and not (booleans and column.dtype.kind == "b"):
         column = np.asarray(column, np.float64)
     return pd.Series(column, copy=False) if column.ndim == 1 else column
-
-
-def _relevel(expression: str, factor: Factor, levels: Iterable[Any] | None) -> Factor:
-    if levels is None:
-        return factor
-    factor, order = factor.used(), {level: code for code, level in enumerate(levels)}
-    if unlisted := [level for level in factor.levels if level not in order]:
-        raise DataError(f"The levels in {expression!r} leave out {listing(unlisted)}.")
-    recode = np.array([*(order[level] for level in factor.levels), -1], np.int32)
-    return Factor(recode[factor.codes], tuple(order), declared=True)
 
 
 def row_numbers(what: str, expression: str, table: Table) -> Floats:

@@ -76,6 +76,8 @@ def parse(formula: str) -> Formula:
         raise ModelError(
             f"In {formula!r}, a power of one variable is just that variable. Write I(x ** 2)."
         )
+    if re.search(r"-\s*offset\(", _masked(right)):
+        raise ModelError(f"In {formula!r}, a minus removes a term. Write + offset(-x).")
     terms: list[Term] = []
     offsets: list[str] = []
     for term in parsed:

@@ -120,6 +120,13 @@ class Source:
     def count(self) -> int:
         return sum(map(len, self.rows))
 
+    def locate(self, row: int) -> tuple[Block, int]:
+        """The block that holds a row, and its position there."""
+        block, rows = next(
+            pair for pair in zip(self.blocks, self.rows, strict=True) if row in pair[1]
+        )
+        return block, int(np.searchsorted(rows, row))
+
     def sum(self, kernel: Callable[[Block], Sequence[Array]]) -> list[Numbers]:
         """Add a kernel's results over blocks, always in the same order."""
 

@@ -1,6 +1,6 @@
 """Reads data for a model: from a definition and whatever the user passed, to a `Problem`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
 from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.search import MOST_DENSE, MOST_PARAMETERS
 from jaxlik.likelihood.wiring import wire_fields
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear, Value
@@ -26,7 +27,15 @@ from jaxlik.parameters.transforms import Transform
 _WEIGHTS = "(weights)"  # the name under which an array of weights joins the table
 
 
-def bind(definition: Definition, data: Any, weights: Any = None, missing: str = "raise") -> Problem:
+def bind(
+    definition: Definition,
+    data: Any,
+    weights: Any = None,
+    missing: str = "raise",
+    most: int = MOST_PARAMETERS,
+    like: Iterable[Design] = (),
+) -> Problem:
+    """`most` bounds the number of parameters. Formulas are coded `like` any of these designs."""
     require_float64()
     if weights is not None and definition.joint:
         raise ModelError(
@@ -45,6 +54,9 @@ def bind(definition: Definition, data: Any, weights: Any = None, missing: str = 
         name: formulas.parse(formulas.spell_out_dot(spec.formula, others))
         for name, spec in linear.items()
     }
+    for formula in parsed.values():
+        if any(definition.response in term.factors for term in formula.terms):
+            raise ModelError(f"The response {definition.response!r} is among its own predictors.")
     names += [*readings, *(name for f in parsed.values() for name in columns_of(f, table))]
     rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
     table = rows.table
@@ -55,12 +67,23 @@ def bind(definition: Definition, data: Any, weights: Any = None, missing: str = 
         typical, notes = prepared.typical, prepared.notes
     else:
         (columns, notes), typical = _read_columns(readings, table), {}
-    built = {formula: build_design(formula, table) for formula in dict.fromkeys(parsed.values())}
+    # Without a penalty, a large design with a column for every row can only be a mistake.
+    learned = {design.formula: design for design in like}
+    room = most if definition.penalty or learned else min(most, max(len(table) - 1, MOST_DENSE))
+    built = {
+        formula: build_design(formula, table, room, learned.get(formula))
+        for formula in dict.fromkeys(parsed.values())
+    }
     designs = {
         name: (built[f], total_offset([*f.offsets, *filter(None, [linear[name].offset])], table))
         for name, f in parsed.items()
     }
     layout = _layout(definition, designs, typical, rows)
+    if layout.size > most:
+        raise ModelError(
+            f"The model has {layout.size:,} parameters, and this method takes {most:,}. "
+            f"method='lbfgs' takes {MOST_PARAMETERS:,}."
+        )
     wiring = wire_fields(columns, designs, rows.weights)
     geometry = choose_geometry(wiring.fields, len(table), layout.size, whole=definition.joint)
     source = load(wiring.fields, geometry, len(table))

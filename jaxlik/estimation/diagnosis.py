@@ -1,102 +1,176 @@
 """The careful road: finishes a fit that the quick test doubted, and says where it ended."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask
-from jaxlik.estimation.estimate import Estimate, Spread, Status, no_spread
+from jaxlik.arrays import EPSILON, Floats, Mask
+from jaxlik.estimation import kinks
+from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
+from jaxlik.estimation.flatness import classify
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
-from jaxlik.estimation.regularity import is_settled
+from jaxlik.estimation.regularity import is_settled, regular_basis
 from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
-from jaxlik.optimize.objective import Objective, Rebased
+from jaxlik.optimize.objective import Objective, Restricted
 from jaxlik.optimize.rules import TOLERANCE, Stop
 from jaxlik.optimize.trust_region import Settings
 
-_ROUNDS = 5
-_NEGLIGIBLE = 1e-6  # a change in the log-likelihood
+_ROUNDS = 12
+_FAR = 7.0  # on a log or logit scale
+_FARTHEST = 300.0  # beyond this, exp and its derivatives leave float64
 
 
-def diagnose(
-    objective: Objective, run: Run, start: Floats, constrained: Mask, steps: int
-) -> Estimate:
-    """`steps` is the number of Newton steps that may still be taken."""
-    with np.errstate(all="ignore"):
-        if not run.expansion.finite or run.stop is Stop.UNBOUNDED:
-            return _failure(run)
-        run, frame = _refine(objective, run, steps)
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    objective: Objective
+    start: Floats
+    constrained: Mask
+    steps: int  # the most Newton steps in all; 0 if the method takes none
+
+    def of(self, run: Run) -> Estimate:
+        with np.errstate(all="ignore"):
+            return self._examine(run, may_climb=True)
+
+    def _examine(self, run: Run, may_climb: bool) -> Estimate:
+        if not run.expansion.finite:
+            return _gave_up(run)
+        if unbounded := self._unbounded(run):
+            return unbounded
+        run, frame = self._refine(self._within_range(run))
+        estimate = self._unbounded(run) or self._smooth(run, frame)
+        if estimate is not None and estimate.status is not Status.UNIDENTIFIED:
+            return estimate
+        if estimate is None and (limit := self._near_limit(run)):
+            return limit
+        if len(run.theta) > kinks.MOST_PARAMETERS or (
+            run.stop is Stop.EXHAUSTED and estimate is None
+        ):
+            return estimate or _gave_up(run)
+        roughness = kinks.Roughness(self.objective, run.theta, run.expansion)
+        if not roughness.rough.any():
+            return estimate or _gave_up(run)
+        if may_climb:
+            return self._examine(kinks.climb(self.objective, run, roughness), may_climb=False)
+        return kinks.nonsmooth(self.objective, run, roughness)
+
+    def _within_range(self, run: Run) -> Run:
+        """A long step towards a limit can land where every derivative has underflowed."""
+        theta = np.where(self.constrained, np.clip(run.theta, -_FARTHEST, _FARTHEST), run.theta)
+        if np.array_equal(theta, run.theta):
+            return run
+        expansion = self.objective.expand(theta, True)
+        same = expansion.finite and expansion.value > run.expansion.value - 1e-9
+        return replace(run, theta=theta, expansion=expansion) if same else run
+
+    def _refine(self, run: Run) -> tuple[Run, Frame]:
+        """Go on in whitened coordinates, with the weak directions held, until nothing is gained."""
+        frame = frame_at(self.objective, run.theta, run.expansion)
+        for _ in range(_ROUNDS):
+            if (
+                frame.decrement <= max(TOLERANCE**2, frame.floor / 100)
+                or run.iterations >= self.steps
+            ):
+                break
+            whitened, steps = frame.whitened(self.objective), self.steps - run.iterations
+            leg = loop.newton(
+                whitened, np.zeros(len(frame.signs)), steps, Settings(floor=frame.floor)
+            )
+            leg = loop.polish(whitened, leg)
+            theta = whitened.embed(leg.theta)
+            if not (expansion := self.objective.expand(theta, True)).finite:
+                break
+            gain = expansion.value - run.expansion.value
+            run = Run(theta, expansion, leg.stop, run.iterations + leg.iterations)
+            frame = frame_at(self.objective, theta, expansion)
+            if (
+                not leg.iterations
+                or leg.stop is Stop.UNBOUNDED
+                or (leg.stop is Stop.STALLED and gain < 1e-6)
+            ):
+                break
+        return run, frame
+
+    def _smooth(self, run: Run, frame: Frame) -> Estimate | None:
         if not is_settled(frame.decrement, frame.floor):
-            return _failure(run)
-        frame, drift = without_drift(objective, frame)
-        if not is_quadratic(objective, frame):
-            return _failure(run)
-        status, rank = _classify(
-            objective, frame, [drift * 10, run.theta - start, run.theta], constrained
+            return None
+        frame, drift = without_drift(self.objective, frame)
+        if not is_quadratic(self.objective, frame):
+            return None
+        if not frame.weak.size:
+            return verdict(run, Status.CONVERGED, Spread(frame.regular, frame.weak))
+        paths = [run.theta - self.start, drift * 25, run.theta]
+        return classify(self.objective, run, frame, paths, self.constrained)
+
+    def _unbounded(self, run: Run) -> Estimate | None:
+        assert run.expansion.information is not None
+        theta, moved = run.theta, np.abs(run.theta - self.start)
+        curvatures = np.abs(np.diag(run.expansion.information))
+        if run.stop is Stop.UNBOUNDED:
+            return verdict(
+                run, Status.DIVERGED, cause=Cause.UNBOUNDED, direction=theta - self.start
+            )
+        # A standard error below the spacing of floats means that some rows are fitted exactly.
+        spiked = (curvatures * (EPSILON * theta) ** 2 > 0.5) | (curvatures > 1e250)
+        if spiked.any() and (scales := self._sharpening(run, spiked, moved > _FAR)).any():
+            return self._holding(run, spiked | scales, Status.DIVERGED, Cause.COLLAPSE)
+        rising = run.expansion.score * np.where(self.constrained, np.sign(theta), theta) > 0.01
+        gone = np.where(
+            self.constrained, np.abs(theta) > _FARTHEST, moved > 1e50 * (1 + np.abs(self.start))
         )
-    if status is None:
-        return _failure(run)
-    spread = Spread(frame.regular, frame.weak)
-    return Estimate(run.theta, run.expansion.value, status, run.iterations, lambda: spread, rank)
+        if (gone & rising).any():
+            return self._holding(run, gone & rising, Status.DIVERGED, Cause.UNBOUNDED)
+        return None
 
+    def _sharpening(self, run: Run, spiked: Mask, candidates: Mask) -> Mask:
+        """Which coordinates, taken a step back on a log scale, flatten the spike."""
+        assert run.expansion.information is not None
+        sharpness, found = np.abs(np.diag(run.expansion.information))[spiked], np.zeros_like(spiked)
+        for index in np.flatnonzero(candidates & (np.abs(run.theta) < 1000))[:20]:
+            theta = run.theta.copy()
+            theta[index] -= np.sign(theta[index] - self.start[index])
+            information = self.objective.expand(theta, True).information
+            found[index] = (np.abs(np.diag(information))[spiked] < 0.7 * sharpness).any()  # type: ignore[arg-type]
+        return found
 
-def _failure(run: Run) -> Estimate:
-    status = {Stop.UNBOUNDED: Status.DIVERGED, Stop.EXHAUSTED: Status.MAX_ITER}.get(
-        run.stop, Status.STALLED
-    )
-    size = len(run.theta)
-    return Estimate(
-        run.theta, run.expansion.value, status, run.iterations, lambda: no_spread(size), size, False
-    )
+    def _holding(self, run: Run, held: Mask, status: Status, cause: Cause) -> Estimate:
+        """Flag some coordinates, and give the rest standard errors if they are regular."""
+        direction, spread = (run.theta - self.start) * held, None
+        if len(free := np.flatnonzero(~held)):
+            rest = Restricted(self.objective, run.theta, free)
+            inner = loop.polish(rest, loop.newton(rest, run.theta[free], 100, Settings()))
+            if (basis := regular_basis(rest, inner.theta, inner.expansion)) is not None:
+                run = replace(run, theta=rest.embed(inner.theta), expansion=inner.expansion)
+                spread = Spread(basis, np.zeros((len(free), 0))).widened(free, len(held))
+        bounded = spread is not None and status is Status.BOUNDARY
+        return verdict(run, status, spread, bounded=bounded, cause=cause, direction=direction)
 
+    def _near_limit(self, run: Run) -> Estimate | None:
+        """A density often drowns in rounding on its way to a limit, such as an infinite size.
 
-def _refine(objective: Objective, run: Run, steps: int) -> tuple[Run, Frame]:
-    """Go on in whitened coordinates, with the weak directions held, until nothing is gained."""
-    frame, limit = frame_at(objective, run.theta, run.expansion), run.iterations + steps
-    for _ in range(_ROUNDS):
-        if frame.decrement <= max(TOLERANCE**2, frame.floor / 100) or run.iterations >= limit:
-            break
-        whitened = Rebased(objective, run.theta, frame.regular)
-        settings = Settings(floor=frame.floor)
-        leg = loop.newton(whitened, np.zeros(len(frame.signs)), limit - run.iterations, settings)
-        leg = loop.polish(whitened, leg)
-        theta = whitened.embed(leg.theta)
-        if not (expansion := objective.expand(theta, True)).finite:
-            break
-        run = replace(
-            run,
-            theta=theta,
-            expansion=expansion,
-            stop=leg.stop,
-            iterations=run.iterations + leg.iterations,
+        Step back to where it is still sound, and see if its slope dies away as it does there.
+        """
+        far = (
+            self.constrained & (np.abs(run.theta) > _FAR) & (np.abs(run.theta - self.start) > _FAR)
         )
-        frame = frame_at(objective, theta, expansion)
-        if not leg.iterations or leg.stop is Stop.UNBOUNDED:
-            break
-    return run, frame
+        for index in np.flatnonzero(far):
+            held, side = np.arange(len(far)) == index, np.sign(run.theta[index])
+            for distance in np.arange(_FAR, abs(run.theta[index]) + 3):
+                at = [np.where(held, side * (distance + k), run.theta) for k in (-1, 0)]
+                before, here = (self.objective.expand(theta, False) for theta in at)
+                slope = side * here.score[index]
+                if 0 < slope < 1e-4 and 2 < side * before.score[index] / slope < 10:
+                    estimate = self._holding(
+                        replace(run, theta=at[1], expansion=here),
+                        held,
+                        Status.BOUNDARY,
+                        Cause.PLAIN,
+                    )
+                    if estimate.bounded or len(far) == 1:
+                        return replace(estimate, bounded=True)
+                    break
+        return None
 
 
-def _classify(
-    objective: Objective, frame: Frame, paths: list[Floats], constrained: Mask
-) -> tuple[Status | None, int]:
-    """Tell a slope that rises without end from a flat one, by moving along the weak directions."""
-    size, rank = len(frame.theta), len(frame.signs)
-    if rank == size:
-        return Status.CONVERGED, size
-
-    def change(move: Floats) -> float:
-        return objective.expand(frame.theta + move, False).value - frame.expansion.value
-
-    tolerance = _NEGLIGIBLE + 1e-12 * abs(frame.expansion.value)
-    basis = np.column_stack([frame.weak, frame.regular]) * frame.scale[:, None]
-    for path in paths:
-        move = frame.weak @ np.linalg.solve(basis, path * frame.scale)[: size - rank]
-        ahead = change(move)
-        if ahead > 1000 * tolerance:
-            return None, rank
-        if ahead > -tolerance and not all(change(-move * k) > -tolerance for k in (1, 4)):
-            moving = np.abs(move) > 1e-3 * np.abs(move[constrained]).max(initial=0)
-            _, flagged = Spread(frame.regular, frame.weak).of(np.eye(size))
-            at_limit = constrained[moving & flagged].all()
-            return Status.BOUNDARY if at_limit else Status.DIVERGED, size
-    return Status.UNIDENTIFIED, rank
+def _gave_up(run: Run) -> Estimate:
+    return verdict(run, Status.MAX_ITER if run.stop is Stop.EXHAUSTED else Status.STALLED)

@@ -1,6 +1,7 @@
 """Learns which columns a user's functions read, and in which type they need each one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -34,13 +35,14 @@ def discover(definition: Definition, table: Table) -> dict[str, Reading]:
     `p.b[d.group]`, `~d.censored` and `d.X @ p.b` with one coefficient all work.
     """
     failures = []
-    for squeezed, exact in product((True, False), (False, True)):
+    for squeezed, preferred in product((True, False), (np.float64, np.int64, np.bool_)):
 
-        def reading(name: str, squeezed: bool = squeezed, exact: bool = exact) -> Reading:
+        def reading(name: str, squeezed: bool = squeezed, preferred: type = preferred) -> Reading:
             column = table[name] if squeezed else table.matrix(name)
             if isinstance(column, Factor):
                 return _text(name, column, definition.response)
-            return Reading(column.shape[1:], _exact_type(column) if exact else np.float64)
+            types = _types(column) if preferred is not np.float64 else [preferred]
+            return Reading(column.shape[1:], preferred if preferred in types else types[-1])
 
         try:
             readings = _try(definition, table, reading)
@@ -49,29 +51,31 @@ def discover(definition: Definition, table: Table) -> dict[str, Reading]:
         except ModelError as error:
             failures.append(error)
         else:
-            return _fewest_exact(definition, table, readings)
+            return _relaxed(definition, table, readings)
     raise failures[1]
 
 
-def _fewest_exact(
+def _types(column: Numbers) -> list[type]:
+    """The types that hold a column's values exactly, the safest first."""
+    known = column[~np.isnan(column)] if column.dtype.kind == "f" else column
+    if ((known == 0) | (known == 1)).all():
+        return [np.float64, np.bool_, np.int64]  # as an integer, ~1 would be -2
+    whole = column.dtype.kind != "f" or (known == np.rint(known)).all()
+    return [np.float64, np.int64] if whole else [np.float64]
+
+
+def _relaxed(
     definition: Definition, table: Table, readings: dict[str, Reading]
 ) -> dict[str, Reading]:
-    exact = [name for name, reading in readings.items() if reading.dtype is not np.float64]
-    for name in exact if len(exact) > 1 else ():
-        relaxed = readings | {name: replace(readings[name], dtype=np.float64)}
-        try:
-            readings = _try(definition, table, relaxed.__getitem__)
-        except ModelError:
-            continue
+    """Give each column the safest type with which the functions still run."""
+    for name, reading in list(readings.items()):
+        types = _types(table[name]) if reading.dtype is not np.float64 else [np.float64]
+        for dtype in types[: types.index(reading.dtype)]:
+            with suppress(ModelError):
+                relaxed = readings | {name: replace(reading, dtype=dtype)}
+                readings = _try(definition, table, relaxed.__getitem__)
+                break
     return readings
-
-
-def _exact_type(column: Numbers) -> type:
-    if column.dtype.kind == "f":
-        first = column[:1000]  # a quick look rules out most columns
-        whole = all((np.isnan(part) | (part == np.rint(part))).all() for part in (first, column))
-        return np.int64 if whole else np.float64
-    return np.bool_ if column.dtype.kind == "b" else np.int64
 
 
 def _text(name: str, column: Factor, response: str | None) -> Reading:

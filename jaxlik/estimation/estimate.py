@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.optimize.loop import Run
 
 _SHARE = 1e-3  # of a variance that weak directions may hold, through rounding alone
 
@@ -23,24 +24,43 @@ class Status(StrEnum):
     MAX_ITER = "max_iter"
 
 
+class Cause(Enum):
+    """Tells apart the failures that share a status."""
+
+    PLAIN = auto()
+    COLLAPSE = auto()  # the density is becoming a spike on some observations
+    UNBOUNDED = auto()
+    NEGATED = auto()  # the function has a regular minimum
+    EDGE = auto()
+
+
 class Spread(NamedTuple):
     """The covariance is `regular @ regular.T`, for whatever `weak` directions leave unmoved."""
 
     regular: Floats
     weak: Floats
+    at_limit: Indices = np.zeros(0, np.intp)  # nothing that depends on these has a variance
 
     def of(self, jacobian: Any) -> tuple[Floats, Mask]:
         """A root of some functions' covariance, and which of them have no standard error."""
         with np.errstate(all="ignore"):
             root, moved = jacobian @ self.regular, jacobian @ self.weak
-            sound = np.einsum("ij,ij->i", moved, moved) <= _SHARE * np.einsum(
-                "ij,ij->i", root, root
-            )
+            variances = np.einsum("ij,ij->i", root, root)
+            sound = np.einsum("ij,ij->i", moved, moved) <= _SHARE * variances
+        if len(self.at_limit):
+            sound &= abs(jacobian[:, self.at_limit]).sum(axis=1) == 0
         return root, ~sound
+
+    def widened(self, kept: Indices, size: int) -> "Spread":
+        """From some coordinates to all, the others being flagged."""
+        regular, weak = (np.zeros((size, part.shape[1])) for part in (self.regular, self.weak))
+        regular[kept], weak[kept] = self.regular, self.weak
+        held = np.setdiff1d(np.arange(size), kept)
+        return Spread(regular, weak, np.union1d(kept[self.at_limit], held))
 
 
 def no_spread(size: int) -> Spread:
-    return Spread(np.zeros((size, 0)), np.eye(size))
+    return Spread(np.zeros((size, 0)), np.full((size, 1), np.nan))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +71,20 @@ class Estimate:
     iterations: int
     find_spread: Callable[[], Spread]
     rank: int  # the parameters that the data identify, those at a limit or at infinity included
-    bounded: bool = True  # whether the value is the supremum
+    bounded: bool = True  # whether the value is a supremum
+    cause: Cause = Cause.PLAIN
+    direction: Floats | None = None  # in which the estimate is running off
 
     @cached_property
     def spread(self) -> Spread:
         return self.find_spread()
+
+
+def verdict(run: Run, status: Status, spread: Spread | None = None, **details: Any) -> Estimate:
+    """The estimate at the end of a run. With no spread, every parameter is flagged."""
+    size = len(run.theta)
+    known = no_spread(size) if spread is None else spread
+    details = {"rank": size, "bounded": spread is not None} | details
+    return Estimate(
+        run.theta, run.expansion.value, status, run.iterations, lambda: known, **details
+    )

@@ -2,37 +2,145 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from jaxlik.arrays import Mask
+from jaxlik.data.columns import Factor
 from jaxlik.errors import listing
-from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.estimate import Cause, Status
 from jaxlik.estimation.fitting import Solution
 
-_EXPLANATIONS = {
-    Status.BOUNDARY: (
-        "The maximum lies at a limit of {names}, where a standard error has no meaning. The data "
-        "may not need this part of the model: fix it at its limit, or leave it out."
+_BY_CAUSE = {
+    Cause.COLLAPSE: (
+        "The likelihood grows without bound in {names}: a scale is shrinking to zero around "
+        "observations that are fitted exactly. Look for a perfect fit, a group of one, or a "
+        "mixture component on a single point; bound the scale, add a penalty, or try starts=."
     ),
-    Status.DIVERGED: (
-        "The likelihood kept rising as {names} ran off, so there is no finite maximum. Look for "
-        "separation or an empty cell; merge rare levels, drop the term, or add a penalty."
+    Cause.UNBOUNDED: (
+        "The likelihood grows without bound as {names} run off. Look for a missing normalizing "
+        "term or constraint; model.check(data) tests the density."
     ),
-    Status.UNIDENTIFIED: (
-        "The likelihood is flat in a direction that involves {names}. Look for collinear terms "
-        "or a redundant parameter, and drop or fix one."
+    Cause.NEGATED: (
+        "The function rises without end in {names}, but has a regular minimum, so it looks like "
+        "a negative log-likelihood. jaxlik maximizes: return the log-density, without the minus."
     ),
+    Cause.EDGE: (
+        "The maximum in {names} is at the edge of the support, where the information gives no "
+        "standard error. The estimate stands; for its uncertainty, simulate from the model."
+    ),
+}
+_BY_STATUS = {
     Status.NONSMOOTH: (
-        "The maximum in {names} is at a kink or at the edge of the support, where the "
-        "information gives no standard error."
+        "The maximum in {names} is at a kink or a step, where the information gives no standard "
+        "error. Smooth the density there, or use a bootstrap."
     ),
     Status.STALLED: (
         "The optimizer could not improve on a point that is not a regular maximum in {names}. "
-        "Try another start, and check that the density is smooth."
+        "Try another start or starts=20, and test the density with model.check(data)."
     ),
     Status.MAX_ITER: (
         "The optimizer ran out of steps before {names} settled. Raise max_iter, or try a better "
-        "start."
+        "start or starts=20."
     ),
 }
 
 
 def explain(solution: Solution, flagged: Sequence[str]) -> str:
-    return _EXPLANATIONS[solution.estimate.status].format(names=listing(flagged))
+    estimate = solution.estimate
+    if template := _BY_CAUSE.get(estimate.cause) or _BY_STATUS.get(estimate.status):
+        return template.format(names=listing(flagged))
+    explainers = {
+        Status.BOUNDARY: _boundary,
+        Status.DIVERGED: _divergence,
+        Status.UNIDENTIFIED: _flatness,
+    }
+    return explainers[estimate.status](solution, flagged)
+
+
+def _boundary(solution: Solution, flagged: Sequence[str]) -> str:
+    layout, estimate = solution.problem.layout, solution.estimate
+    assert estimate.direction is not None
+    now, further = (layout.entries(estimate.theta + k * estimate.direction) for k in (0, 0.1))
+    reached = []
+    for label in flagged:
+        i = layout.position[label]
+        limit = layout.limits[int(further[i] > now[i])][i]
+        if (
+            layout.block_of(label).spec.transform.elementwise
+            and further[i] != now[i]
+            and np.isfinite(layout.limits[0][i])
+        ):
+            reached.append(f"{label} = {limit:g}")
+    where = f" ({listing(reached, quote=False)})" if reached else ""
+    return (
+        f"The maximum lies on the boundary{where}, where {listing(flagged)} can have no standard "
+        "error. The data may not need this part of the model: fix it there, or leave it out."
+    )
+
+
+def _divergence(solution: Solution, flagged: Sequence[str]) -> str:
+    cause = _predicted_exactly(solution) or (
+        "The usual causes are separation, where the data predict some outcomes exactly, and a "
+        "model whose best fit is a limiting case."
+    )
+    return (
+        f"The likelihood kept rising as {listing(flagged)} ran off, so there is no finite maximum. "
+        f"{cause} Merge or drop the levels or terms at fault, or add a penalty; likelihood-ratio "
+        "tests still work."
+    )
+
+
+def _predicted_exactly(solution: Solution) -> str | None:
+    """Says which rows a predictor runs off in, and what they have in common."""
+    problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.likelihood
+    assert estimate.direction is not None
+    response = problem.definition.response
+    for (name, design), (node, _) in zip(
+        problem.designs.items(), likelihood.plan.predictors, strict=True
+    ):
+        move = estimate.direction[problem.layout.blocks[name].raw]
+        if not move.any():
+            continue
+        ahead, here = (
+            likelihood.values(estimate.theta + k * estimate.direction, node) for k in (1, 0)
+        )
+        if not (rows := np.abs(ahead - here) > 1).any():
+            continue
+        if response and np.ptp(y := problem.column(response)) == 0:
+            return f"The response {response!r} is {y[0]:g} in every row."
+        for term, factor in design.factors.items():
+            if cells := _cells(factor, rows):
+                constant = response and np.ptp(y := problem.column(response)[rows]) == 0
+                outcome = f"is always {y[0]:g}" if constant else "never varies"
+                return f"Where {term} is {listing(cells)}, the response {outcome}: an empty cell."
+        sample = design.rows(np.unique(np.linspace(0, len(rows) - 1, 500).astype(int)))
+        effects = {
+            term: np.ptp(sample[:, span] @ move[span]) for term, span in design.terms.items()
+        }
+        terms = [term for term, size in effects.items() if size > 0.1 * max(effects.values())]
+        which = "every row" if rows.all() else f"{rows.sum():,} of the {len(rows):,} rows"
+        if terms:
+            return (
+                f"This is separation: the response is predicted exactly by {listing(terms)} in "
+                f"{which}."
+            )
+    return None
+
+
+def _cells(factor: Factor, rows: Mask) -> list[object]:
+    """The levels that are made up of these rows, if they account for all of them."""
+    inside = np.bincount(factor.codes, ~rows, len(factor.levels)) == 0
+    covers = np.array_equal(inside[factor.codes], rows) and not inside.all()
+    return [level for level, kept in zip(factor.levels, inside, strict=True) if kept and covers]
+
+
+def _flatness(solution: Solution, flagged: Sequence[str]) -> str:
+    problem, names = solution.problem, listing(flagged)
+    lead = f"The likelihood is flat in a direction that involves {names}."
+    if all(problem.layout.block_of(label).name in problem.designs for label in flagged):
+        if len(flagged) == 1:
+            return f"{lead} Its column is zero, or the density does not use it. Drop the term."
+        return f"{lead} Their columns are collinear, or enter only in combination. Drop a term."
+    if len(flagged) == 1:
+        return f"{lead} The density does not use it, or no row informs it. Remove or fix it."
+    return f"{lead} The data determine only some combinations of them. Fix one, or reparameterize."

@@ -3,18 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
 from jaxlik.errors import ModelError
-from jaxlik.estimation.estimate import Estimate, Status, no_spread
+from jaxlik.estimation.estimate import Cause, Estimate, Status, no_spread
+from jaxlik.estimation.mistakes import refuse_mistakes
+from jaxlik.estimation.multistart import End, distinct_ends, starting_points
 from jaxlik.estimation.problem import Problem, Target
-from jaxlik.estimation.search import Options, Workload
+from jaxlik.estimation.regularity import regular_basis
+from jaxlik.estimation.repair import repaired
+from jaxlik.estimation.search import MOST_DENSE, Options, Workload
 from jaxlik.estimation.solve import solve
-from jaxlik.optimize.objective import Objective, Restricted
-
-_MOST_FOR_A_MATRIX = 12_000  # parameters; a matrix of them takes over a gigabyte
+from jaxlik.optimize import loop
+from jaxlik.optimize.objective import Objective, Restricted, Sum
+from jaxlik.optimize.trust_region import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,27 +27,63 @@ class Solution:
     estimate: Estimate
     options: Options
     start: Floats
+    notes: tuple[str, ...] = ()
+    ends: tuple[End, ...] = ()  # of all the starts; the first is the estimate
 
     @property
     def problem(self) -> Problem:
         return self.target.problem
 
 
-def fit(problem: Problem, start: Any, options: Options) -> Solution:
+def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) -> Solution:
     layout = problem.layout
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
-    if layout.size > _MOST_FOR_A_MATRIX and not options.defers_information(layout.size):
-        raise ModelError(_too_many(problem, options))
-    target, theta = Target(problem), layout.start(start)
+    target, theta, notes = Target(problem), layout.start(start), []
+    refuse_mistakes(problem, target.density, theta)
     workload = replace(
         _workload(problem), subsample=None if problem.definition.joint else target.on_subsample
     )
-    estimate = solve(target.objective, theta, layout.constrained, options, workload, target.verify)
-    if not np.isfinite(estimate.value):
-        raise ModelError(_bad_start(target, theta))
+
+    def solve_from(point: Floats) -> Estimate:
+        return solve(target.objective, point, layout.constrained, options, workload, target.verify)
+
+    estimate = solve_from(theta)
+    if (
+        not estimate.iterations
+        and not estimate.bounded
+        and not target.objective.expand(theta, not options.defers_information(layout.size)).finite
+    ):
+        theta = repaired(target, theta)
+        estimate = solve_from(theta)
+        notes.append(
+            "The start was moved, because the likelihood or its slope was not finite there"
+        )
+    ends = (End(_with_sign_checked(target, estimate, theta), theta),)
+    if starts is not None:
+        points = starting_points(target, estimate, theta, starts, seed)
+        ends = distinct_ends(target, ends[0], points, solve_from)
+        maxima = sum(end.estimate.status is Status.CONVERGED for end in ends)
+        notes.append(
+            f"{ends[0].count} of {len(points) + 1} starts ended here; distinct regular maxima: "
+            f"{maxima}; other ends: {len(ends) - maxima} (see maxima)"
+        )
     target.seal()
-    return Solution(target, estimate, options, theta)
+    return Solution(target, ends[0].estimate, options, ends[0].start, tuple(notes), ends)
+
+
+def _with_sign_checked(target: Target, estimate: Estimate, start: Floats) -> Estimate:
+    """Many tools minimize, so users often write the negative of what jaxlik needs."""
+    size = len(start)
+    if estimate.bounded or estimate.status is Status.MAX_ITER or size > MOST_DENSE:
+        return estimate
+    negated = Sum(target.objective, target.objective, -2.0)
+    run = loop.polish(negated, loop.newton(negated, start, 100, Settings()))
+    if regular_basis(negated, run.theta, run.expansion) is None:
+        return estimate
+    return replace(
+        estimate, status=Status.DIVERGED, cause=Cause.NEGATED, find_spread=lambda: no_spread(size)
+    )
 
 
 def refit(solution: Solution, objective: Objective, start: Floats, free: Indices) -> Estimate:
@@ -71,28 +109,9 @@ def _workload(problem: Problem) -> Workload:
         + dense / 30
         + (others / 2 if problem.definition.joint else min(others / 2, 2 + others / 30))
     )
-    return Workload(len(problem.rows.table), problem.rows.nobs, cost)
-
-
-def _too_many(problem: Problem, options: Options) -> str:
-    terms = {term: len(span) for d in problem.designs.values() for term, span in d.terms.items()}
-    widest = max(terms, key=terms.__getitem__, default=None)
-    cause = f" The term {widest!r} has {terms[widest]:,}; is it an identifier?" if widest else ""
-    return (
-        f"The model has {problem.layout.size:,} parameters, and method={options.name!r} takes "
-        f"at most {_MOST_FOR_A_MATRIX:,}.{cause} If so many are meant, pass method='lbfgs'."
+    return Workload(
+        len(problem.rows.table),
+        problem.rows.nobs,
+        cost,
+        bool(problem.definition.regression) and len(problem.designs) == 1,
     )
-
-
-def _bad_start(target: Target, theta: Floats) -> str:
-    values = np.atleast_1d(target.likelihood.values(theta))
-    advice = (
-        "Start the parameters inside the support, and constrain them with jl.positive or "
-        "jl.bounded."
-    )
-    if (bad := ~np.isfinite(values)).any():
-        row = bad.argmax()
-        by_row = len(values) == len(target.problem.rows.table)
-        where = f" in row {target.problem.rows.table.position(row)}" if by_row else ""
-        return f"At the start, the log-density is {values[row]}{where}. {advice}"
-    return f"At the start, the penalty or a derivative of the density is not finite. {advice}"

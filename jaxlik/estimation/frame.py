@@ -29,6 +29,10 @@ class Frame:
     weak: Floats  # columns along which the curvature is nil, or not to be believed
     scale: Floats
     floor: float
+    delicate: bool = False  # some regular directions are beyond the information's own digits
+
+    def whitened(self, objective: Objective) -> Rebased:
+        return Rebased(objective, self.theta, self.regular, self.delicate)
 
     @property
     def slopes(self) -> Floats:
@@ -56,7 +60,9 @@ def frame_at(objective: Objective, theta: Floats, expansion: Expansion) -> Frame
     doubtful = doubtful - regular @ (
         signs[:, None] * (regular.T @ objective.along(theta, doubtful))
     )
-    values, vectors = np.linalg.eigh(_curvature(objective, theta, doubtful))
+    values, vectors = np.linalg.eigh(
+        _curvature(Rebased(objective, theta, doubtful), np.zeros(doubtful.shape[1]))
+    )
     doubtful = doubtful @ vectors
     curved = np.abs(values) > _NULL * np.sum((scale[:, None] * doubtful) ** 2, axis=0)
     doubtful /= np.sqrt(np.where(curved, np.abs(values), 1.0))
@@ -68,12 +74,14 @@ def frame_at(objective: Objective, theta: Floats, expansion: Expansion) -> Frame
         regular=regular,
         signs=np.append(signs, np.sign(values[curved])),
         weak=doubtful[:, ~curved],
+        delicate=bool(curved.any()),
     )
 
 
-def _curvature(objective: Objective, theta: Floats, basis: Floats) -> Floats:
-    product = basis.T @ objective.along(theta, basis)
-    return np.nan_to_num((product + product.T) / 2, nan=0.0, posinf=0.0, neginf=0.0)
+def _curvature(objective: Rebased, at: Floats) -> Floats:
+    information = objective.expand(at, True).information
+    assert information is not None
+    return np.nan_to_num(information, nan=0.0, posinf=0.0, neginf=0.0)
 
 
 def _holds(objective: Objective, frame: Frame, basis: Floats, signs: Floats) -> bool:
@@ -81,7 +89,8 @@ def _holds(objective: Objective, frame: Frame, basis: Floats, signs: Floats) -> 
     along, direction = Rebased(objective, frame.theta, basis), random_signs(len(signs))
     for length in dict.fromkeys(probe_length(frame.floor, length) for length in _LENGTHS):
         behind, ahead = (along.expand(side * length * direction, False).score for side in (-1, 1))
-        if np.abs((behind - ahead) / (2 * length) - signs * direction).max() < 5 * AGREEMENT:
+        tolerance = 5 * AGREEMENT + min(10 * np.sqrt(frame.floor) / length, 0.5)
+        if np.abs((behind - ahead) / (2 * length) - signs * direction).max() < tolerance:
             return True
     return False
 
@@ -98,8 +107,7 @@ def without_drift(objective: Objective, frame: Frame) -> tuple[Frame, Floats]:
     """
     if not frame.signs.size:
         return frame, np.zeros_like(frame.theta)
-    ahead = frame.theta + frame.regular @ frame.slopes
-    values, vectors = np.linalg.eigh(_curvature(objective, ahead, frame.regular))
+    values, vectors = np.linalg.eigh(_curvature(frame.whitened(objective), frame.slopes))
     steady = np.abs(values - 1) < _DRIFT
     basis = frame.regular @ vectors
     step = basis[:, ~steady] @ (frame.slopes @ vectors[:, ~steady])

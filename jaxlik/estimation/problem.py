@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Source, subsample
-from jaxlik.errors import DataError
+from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.likelihood import Likelihood
@@ -40,6 +40,10 @@ class Problem:
     def column(self, name: str) -> Numbers:
         return self.wiring.fields[self.wiring.columns[name]].values
 
+    def node(self, likelihood: Likelihood, column: str) -> int:
+        """The input through which a traced function reads a column."""
+        return likelihood.plan.columns[list(self.wiring.columns).index(column)][0]
+
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:
         definition = self.definition
         return over_rows(
@@ -53,8 +57,8 @@ class Target:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, penalty = problem, problem.definition.penalty
-        self._density = problem.over_rows("The density", problem.definition.density)
-        self.likelihood = self._prepared(self._density)
+        self.density = problem.over_rows("The density", problem.definition.density)
+        self.likelihood = self._prepared(self.density)
         self.penalty = penalty and of_parameters(
             "The penalty", penalty, problem.layout, partial(one_number, "The penalty")
         )
@@ -72,8 +76,13 @@ class Target:
         """An objective that is about `size / rows` times this one."""
         source = self.problem.source
         sample = subsample(self.problem.wiring.fields, source.geometry, source.count, size)
-        likelihood = Likelihood(self._density.plan, self._density.constants, sample, cheap=False)
+        likelihood = Likelihood(self.density.plan, self.density.constants, sample, cheap=False)
         return self._penalized(self._prepared(likelihood), size / source.count)
+
+    def expand_many(self, thetas: Floats) -> list[Floats]:
+        """The objective's value, score and information at each row of `thetas`."""
+        terms = [term.expand_many(thetas) for term in (self.likelihood, self.penalty) if term]
+        return [reduce(np.add, parts) for parts in zip(*terms, strict=True)]
 
     def loglik(self, theta: Floats, objective: float) -> float:
         return objective - self.penalty.expand(theta, False).value if self.penalty else objective
@@ -92,3 +101,18 @@ class Target:
                     "A matrix in the data has been changed since this fit was made, and a fit "
                     "keeps no copy of one so large. Fit again, or restore the matrix."
                 )
+
+    def verify_density(self) -> None:
+        """Refuse to trace the user's functions anew if what they read has changed."""
+        now = self.problem.over_rows("The density", self.problem.definition.density)
+        same = self.density.plan.graph in (now.plan.graph, now.plan.graph.guarded)
+        if not (
+            same
+            and all(
+                map(partial(np.array_equal, equal_nan=True), now.constants, self.density.constants)
+            )
+        ):
+            raise ModelError(
+                "The density has changed since this fit was made, through a global or an array "
+                "that it reads. Fit again, or restore the value."
+            )

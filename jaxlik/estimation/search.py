@@ -18,6 +18,8 @@ from jaxlik.optimize.rules import TOLERANCE, Stop
 from jaxlik.optimize.trust_region import Settings
 
 MOST_DENSE = 1000  # with more parameters, first-order methods leave the information unformed
+MOST_FOR_A_MATRIX = 12_000  # parameters; a matrix of so many takes over a gigabyte
+MOST_PARAMETERS = 200_000
 
 _STEPS = {"newton": 2000, "bfgs": 5000, "lbfgs": 20_000}
 _OPTAX_STEPS = 20_000
@@ -54,6 +56,10 @@ class Options:
     def steps(self) -> int:
         return _STEPS.get(self.name, _OPTAX_STEPS) if self.max_iter is None else int(self.max_iter)
 
+    @property
+    def most_parameters(self) -> int:
+        return MOST_PARAMETERS if self.defers_information(MOST_PARAMETERS) else MOST_FOR_A_MATRIX
+
     def defers_information(self, size: int) -> bool:
         return size > MOST_DENSE and self.name in ("lbfgs", "optax")
 
@@ -65,6 +71,7 @@ class Workload:
     rows: int = 1
     nobs: int = 1
     information_cost: float = 1.0  # in passes that give the score alone
+    unimodal: bool = False  # a second path would end where the first did
     subsample: Callable[[int], Objective] | None = None
 
     @property
@@ -90,15 +97,11 @@ def _expanded(objective: Objective, run: Run, curvature: bool = True) -> Run:
 def _newton(objective: Objective, start: Floats, steps: int, workload: Workload) -> Run:
     if not workload.large:
         return loop.polish(objective, loop.newton(objective, start, steps, Settings()))
-    for theta, guess in _pilot(start, workload), (start, None):
-        # If a subsample pins down every parameter, the information is the same to seven digits
-        # or so anywhere within this looser tolerance.
-        settings = Settings(TOLERANCE if guess is None else 300 * TOLERANCE)
-        run = loop.frugal_newton(
-            objective, theta, guess, workload.information_cost, steps, settings
-        )
-        if np.isfinite(run.expansion.value):  # else the pilot's estimate excludes some row
-            break
+    pilot = _pilot(start, workload)
+    # If a subsample pins down every parameter, the information is the same to seven digits or so
+    # anywhere within this looser tolerance.
+    settings = Settings(TOLERANCE if pilot[1] is None else 300 * TOLERANCE)
+    run = loop.frugal_newton(objective, start, pilot, workload.information_cost, steps, settings)
     return loop.extrapolate(_expanded(objective, run))
 
 

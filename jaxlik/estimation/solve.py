@@ -10,13 +10,20 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxlik.arrays import Floats, Mask
+from jaxlik.errors import ModelError
 from jaxlik.estimation import matrix_free
-from jaxlik.estimation.diagnosis import diagnose
-from jaxlik.estimation.estimate import Estimate, Spread, Status
-from jaxlik.estimation.regularity import regular_basis
-from jaxlik.estimation.search import MOST_DENSE, Options, Workload, search
+from jaxlik.estimation.diagnosis import Diagnosis
+from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
+from jaxlik.estimation.flatness import negligible
+from jaxlik.estimation.regularity import decrement_of, regular_basis
+from jaxlik.estimation.search import MOST_DENSE, MOST_FOR_A_MATRIX, Options, Workload, search
+from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective
+from jaxlik.optimize.trust_region import Settings
+
+# Where the first path goes astray, a second that starts with short steps often does not.
+_CAUTIOUS = (Settings(memory=0.0, reach=0.3), Settings(memory=1.0, reach=0.01))
 
 
 def solve(
@@ -28,37 +35,76 @@ def solve(
     verify: Callable[[], None] = lambda: None,
 ) -> Estimate:
     """`verify` is called before any later return to the data."""
-    size = len(start)
+    size, newton = len(start), options.name == "newton"
+
+    def judge(run: Run) -> Estimate:
+        if (basis := regular_basis(objective, run.theta, run.expansion)) is not None:
+            return verdict(run, Status.CONVERGED, Spread(basis, np.zeros((size, 0))))
+        steps = options.steps
+        if not newton:
+            # The chosen method must get near by itself. Telling what it is near takes Newton's.
+            near = run.iterations < steps and decrement_of(run.expansion) < 1
+            finish = loop.newton(objective, run.theta, 200 * near, Settings())
+            run = (
+                replace(loop.polish(objective, finish), iterations=run.iterations) if near else run
+            )
+            steps = (run.iterations + 200) * near
+        return Diagnosis(objective, start, constrained, steps).of(run)
+
     with _quiet_blas(size):
         run = search(objective, start, options, workload)
+        if options.defers_information(size):
+            return _without_information(objective, run, judge, verify)
+        best = judge(run)
+        for settings in _CAUTIOUS if newton and options.max_iter is None else ():
+            if not _worth_retrying(best, workload):
+                break
+            other = judge(
+                loop.polish(objective, loop.newton(objective, start, options.steps, settings))
+            )
+            best = other if is_better(other, best) else best
+    return best
 
-    def judge(run: Run, steps: int) -> Estimate:
-        with _quiet_blas(size):
-            if (basis := regular_basis(objective, run.theta, run.expansion)) is None:
-                return diagnose(objective, run, start, constrained, steps)
-        return _converged(run, lambda: Spread(basis, np.zeros((size, 0))))
 
-    if not options.defers_information(size):
-        return judge(run, options.steps - run.iterations if options.name == "newton" else 0)
+def _worth_retrying(estimate: Estimate, workload: Workload) -> bool:
+    if estimate.status is Status.CONVERGED or not np.isfinite(estimate.value):
+        return False
+    gave_up = estimate.status in (Status.STALLED, Status.MAX_ITER)
+    return gave_up or (estimate.bounded and not workload.large and not workload.unimodal)
+
+
+def is_better(new: Estimate, old: Estimate) -> bool:
+    """A higher value wins, and of two equal values, the one with a clearer verdict."""
+
+    def clarity(estimate: Estimate) -> int:
+        return (estimate.status is Status.CONVERGED) + (
+            estimate.status not in (Status.STALLED, Status.MAX_ITER)
+        )
+
+    if abs(new.value - old.value) <= 100 * negligible(old.value):
+        return clarity(new) > clarity(old)
+    return new.value > old.value
+
+
+def _without_information(
+    objective: Objective, run: Run, judge: Callable[[Run], Estimate], verify: Callable[[], None]
+) -> Estimate:
+    size = len(run.theta)
 
     def judge_in_full() -> Estimate:
+        if size > MOST_FOR_A_MATRIX:
+            raise ModelError(
+                f"Standard errors need the information matrix, which jaxlik forms for at most "
+                f"{MOST_FOR_A_MATRIX:,} parameters. This fit has {size:,}."
+            )
         verify()
-        return judge(replace(run, expansion=objective.expand(run.theta, True)), 0)
+        return judge(replace(run, expansion=objective.expand(run.theta, True)))
 
     if matrix_free.is_regular(objective, run):
-        return _converged(run, lambda: judge_in_full().spread)
-    return judge_in_full()
-
-
-def _converged(run: Run, find_spread: Callable[[], Spread]) -> Estimate:
-    return Estimate(
-        run.theta,
-        run.expansion.value,
-        Status.CONVERGED,
-        run.iterations,
-        find_spread,
-        len(run.theta),
-    )
+        return replace(
+            verdict(run, Status.CONVERGED, bounded=True), find_spread=lambda: judge_in_full().spread
+        )
+    return judge_in_full() if size <= MOST_FOR_A_MATRIX else verdict(run, Status.STALLED)
 
 
 @cache
@@ -68,8 +114,6 @@ def _thread_pools() -> ThreadpoolController:
 
 def _quiet_blas(size: int) -> AbstractContextManager[Any]:
     """After a threaded call, BLAS's workers spin on the cores that the next pass needs."""
-    return (
-        _thread_pools().limit(limits=1, user_api="blas")
-        if 50 < size <= MOST_DENSE
-        else nullcontext()
-    )
+    if 50 < size <= MOST_DENSE:
+        return _thread_pools().limit(limits=1, user_api="blas")
+    return nullcontext()

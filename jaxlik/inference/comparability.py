@@ -82,14 +82,22 @@ def _require_nested(small: Problem, large: Problem) -> None:
         if len(outer.names) > _ROWS_COMPARED / 4:
             continue
         rows = np.unique(np.linspace(0, count - 1, _ROWS_COMPARED).astype(int))
-        wanted, offered = (_unit_columns(design.rows(rows)) for design in (inner, outer))
+        shift = _offset(small, name, rows) - _offset(large, name, rows)
+        wanted = _unit_columns(np.column_stack([inner.rows(rows), shift]))
+        offered = _unit_columns(outer.rows(rows))
         left = wanted - offered @ np.linalg.lstsq(offered, wanted, rcond=1e-14)[0]
         if (outside := np.linalg.norm(left, axis=0) > 1e-6).any():
-            missing = [column for column, lost in zip(inner.names, outside, strict=True) if lost]
+            parts = zip([*inner.names, "the same offset"], outside, strict=True)
             raise ModelError(
-                f"The null is not nested in the full model, which lacks {listing(missing)}. Give "
-                "the smaller model first, or compare their AIC."
+                "The null is not nested in the full model, which lacks "
+                f"{listing(p for p, lost in parts if lost)}. "
+                "Give the smaller model first, or compare their AIC."
             )
+
+
+def _offset(problem: Problem, name: str, rows: np.ndarray) -> np.ndarray:
+    field = problem.wiring.predictors[name].offset
+    return np.zeros(len(rows)) if field is None else problem.wiring.fields[field].values[rows]
 
 
 def _unit_columns(matrix: np.ndarray) -> np.ndarray:

@@ -6,12 +6,20 @@ import numpy as np
 import pandas as pd
 
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.binding import bind
+from jaxlik.estimation.definition import Definition
+from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.inference.residuals import by_given_row
+from jaxlik.parameters.views import Values
 
 
 class Evaluation:
-    def __init__(self, problem: Problem, params: Any) -> None:
+    def __init__(
+        self, definition: Definition, params: Any, data: Any, weights: Any, missing: str
+    ) -> None:
+        # A fit's coefficients mean something only with the levels and knots that it learned.
+        like = params._designs if isinstance(params, Values) else ()
+        problem = bind(definition, data, weights, missing, like=like)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem
@@ -28,6 +36,7 @@ class Evaluation:
                 f"{self.labels[i]!r} cannot be {self.point[i]}: its range is {low[i]} to {high[i]}."
             )
         self.likelihood = problem.over_rows("The density", problem.definition.density, natural=True)
+        refuse_mistakes(problem, self.likelihood, self.point)
 
     def _weighted_rows(self, values: np.ndarray, labels: list[str] | None = None) -> Any:
         if values.ndim == (labels is not None):

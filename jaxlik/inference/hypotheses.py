@@ -22,7 +22,7 @@ class Hypothesis:
 
 def read_hypothesis(problem: Problem, hypothesis: Any) -> Hypothesis:
     if callable(hypothesis):
-        return Hypothesis("the function is zero", hypothesis)
+        return Hypothesis("fn(p) = 0", hypothesis)
     layout = problem.layout
     if hasattr(hypothesis, "keys"):
         values = layout.given(hypothesis)

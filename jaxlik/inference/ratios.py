@@ -32,6 +32,8 @@ def odds_ratios(
         )
         if column != "Intercept"
     ]
+    if not isinstance(per, Mapping | None):
+        raise ModelError(f"per= takes a dict of increments by label, such as {{'x': {per!r}}}.")
     steps = pd.Series(1.0, labels)
     for label, step in (per or {}).items():
         if label not in steps.index:

@@ -35,6 +35,7 @@ def residuals(solution: Solution, kind: str) -> Floats:
     if kind not in available:
         raise ModelError(f"{kind.capitalize()} residuals need {_NEEDS[kind]}.")
     solution.target.verify()
+    solution.target.verify_density()
     return solution.problem.over_rows("The residual", available[kind]).values(
         solution.estimate.theta
     )

@@ -42,7 +42,18 @@ def call(what: str, function: Callable[..., Any], *arguments: Any, by_row: bool 
         raise ModelError(f"{what} {_NUMPY}") from error
     except Exception as error:
         reason = f"{what} failed with {type(error).__name__}: {error}"
-        unsized = any(sign in str(error) for sign in ("unsized", "0-d", "dimension 0", "ndim=0"))
+        unsized = any(
+            sign in str(error)
+            for sign in (
+                "unsized",
+                "0-d",
+                "dimension 0",
+                "ndim=0",
+                "ndim 0",
+                "one dimensional",
+                "tuple index",
+            )
+        )
         raise ModelError(
             f"{reason}\nIt {WHOLE_COLUMN}" if by_row and unsized else reason
         ) from error

@@ -1,9 +1,13 @@
 """A traced function as a flat list of steps, any part of which can be run by itself."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.extend.core import Literal
 
 Node = int
@@ -28,8 +32,10 @@ class Graph:
 
     def __init__(self, jaxpr: Any, key: Hashable) -> None:
         self._key, self._hash = key, hash(key)
+        self._guards: set[str] = set()
         self.steps: list[Step] = []
         self.types: list[Any] = []  # the shape and dtype of each node
+        self.calls: list[tuple[str, Node]] = []  # each inlined function and its first operand
         self._literals: dict[Node, Any] = {}
         self.inputs = [self._node(var.aval) for var in (*jaxpr.constvars, *jaxpr.invars)]
         (self.output,) = self._add(jaxpr, self.inputs)
@@ -57,6 +63,7 @@ class Graph:
         for equation in jaxpr.eqns:
             operands = [read(var) for var in equation.invars]
             if equation.primitive.name == "jit":
+                self.calls += [(equation.params["name"], node) for node in operands[:1]]
                 inner = equation.params["jaxpr"]
                 constants = zip(inner.consts, inner.jaxpr.constvars, strict=True)
                 closure = [self._literal(value, var.aval) for value, var in constants]
@@ -72,6 +79,20 @@ class Graph:
     @cached_property
     def producer(self) -> dict[Node, Step]:
         return {node: step for step in self.steps for node in step.outputs}
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The constants that are written in the function."""
+        scalars = (v for node, v in self._literals.items() if not self.types[node].shape)
+        return [float(v) for v in scalars if np.asarray(v).dtype.kind in "if"]
+
+    @cached_property
+    def guarded(self) -> "Graph":
+        """The same function, with derivatives of 0 and not NaN for a power or a root of zero."""
+        graph = copy.copy(self)
+        graph._key = self._key, "guarded"
+        graph._guards = {"pow", "sqrt"}
+        return graph
 
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
         """These nodes, and all that depend on them."""
@@ -94,9 +115,17 @@ class Graph:
     def evaluate(self, wanted: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
         values = {**self._literals, **known}
         for step in self.steps_for(wanted, known):
-            operands = (values[node] for node in step.inputs)
-            results = step.primitive.bind(*operands, **step.primitive.get_bind_params(step.params))
+            operands = [values[node] for node in step.inputs]
+            bind = partial(step.primitive.bind, **step.primitive.get_bind_params(step.params))
+            results = (
+                _away_from_zero(bind, *operands) if step.name in self._guards else bind(*operands)
+            )
             results = results if step.primitive.multiple_results else [results]
             for node, result in zip(step.outputs, results, strict=True):
                 values.setdefault(node, result)
         return [values[node] for node in wanted]
+
+
+def _away_from_zero(function: Callable[..., Any], base: Any, *others: Any) -> Any:
+    at_zero = lax.stop_gradient(function(base, *others))
+    return jnp.where(base == 0, at_zero, function(jnp.where(base == 0, 1, base), *others))

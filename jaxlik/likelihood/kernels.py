@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlik.data.source import Block
-from jaxlik.likelihood import derivatives, pieces
+from jaxlik.likelihood import audit, derivatives, pieces
 from jaxlik.likelihood.graph import Node
 from jaxlik.likelihood.plan import Chunk, Plan
 from jaxlik.likelihood.tracing import KEPT
@@ -89,6 +89,10 @@ def second_order(
     return value, score, -(half + half.T)
 
 
+def second_order_many(plan: Plan, constants: Constants, thetas: Array, block: Block) -> Any:
+    return jax.vmap(lambda theta: second_order(plan, constants, theta, block))(thetas)
+
+
 def along(
     plan: Plan, constants: Constants, theta: Array, directions: Array, block: Block
 ) -> tuple[Array]:
@@ -135,3 +139,30 @@ def linearization(
 
 def row_scores(plan: Plan, constants: Constants, theta: Array, block: Block) -> Array:
     return _by_row(plan, constants, block, lambda chunk: jax.jacfwd(chunk.values)(theta))
+
+
+def stray_indices(
+    plan: Plan, nodes: tuple[Node, ...], constants: Constants, theta: Array, block: Block
+) -> Array:
+    """By row and lookup: the position of an index that is out of range (or -1), and that index."""
+
+    def strays(known: Any) -> Array:
+        return jnp.array([audit.stray_index(plan.graph, node, known) for node in nodes])
+
+    return _by_row(plan, constants, block, lambda chunk: chunk.map(strays, theta))
+
+
+def one_row(
+    plan: Plan, constants: Constants, theta: Array, row: Array, block: Block
+) -> dict[Node, Array]:
+    """The graph's inputs in one row of a block."""
+    inputs = _chunk(plan, constants, block, row // plan.geometry.chunk).map(dict, theta)
+    return {node: values[row % plan.geometry.chunk] for node, values in inputs.items()}
+
+
+def varying(
+    plan: Plan, node: Node, _: Constants, inputs: dict[Node, Array], values: Array
+) -> Array:
+    """The function at these inputs, with one of them taking each of the values in turn."""
+    graph, values = plan.graph, values.astype(inputs[node].dtype)
+    return jax.vmap(lambda value: graph.evaluate([graph.output], inputs | {node: value})[0])(values)

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxlik.arrays import Floats, Numbers, require_float64
 from jaxlik.data.source import Source
+from jaxlik.errors import ModelError
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.graph import Graph, Node
 from jaxlik.likelihood.plan import Plan
@@ -17,6 +18,7 @@ from jaxlik.likelihood.structure import costly_data_terms
 from jaxlik.likelihood.tracing import KEPT
 from jaxlik.optimize.objective import Expansion
 
+_BATCH = 4096
 _CHEAP_WORK = 2e6  # rows times parameters squared; such a pass takes under a millisecond
 
 
@@ -30,14 +32,23 @@ class Likelihood:
         self.constants, self.source = tuple(constants), source
         self.cheap = cheap and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
         self.latest: tuple[Floats, bool, float, Floats] | None = None
-        self._tried_forward = self.plan.forward
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
     def _kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
         require_float64()
         if (key := (kernel, self.plan.forward, *static)) not in self._kernels:
             self._kernels[key] = kernels.compiled(kernel, self.plan, *static)
-        return partial(self._kernels[key], self.constants)
+
+        def run(*arguments: Any) -> Any:
+            try:
+                return self._kernels[key](self.constants, *arguments)
+            except (NotImplementedError, ValueError, TypeError) as error:
+                raise ModelError(
+                    "JAX cannot differentiate this function twice, as standard errors need. "
+                    f"Write it without the part that JAX names: {str(error).splitlines()[0]}"
+                ) from error
+
+        return run
 
     def expand(self, theta: Floats, curvature: bool) -> Expansion:
         # For a small fit, compiling a second kernel would cost far more than running this one.
@@ -45,13 +56,15 @@ class Likelihood:
         value, score, *information = self.source.sum(partial(self._kernel(kernel), theta))
         expansion = Expansion(float(value), score, information[0] if curvature else None)
         self.latest = theta.copy(), curvature, expansion.value, score
-        if self._tried_forward or not np.isfinite(value) or not np.isnan(score).any():
+        undefined = any(np.isnan(part).any() for part in (score, *information))
+        if self.plan.forward or not (undefined and np.isfinite(value)):
             return expansion
         # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
-        self._tried_forward, self.plan = True, replace(self.plan, forward=True)
+        reverse = self.plan
+        self.plan = replace(reverse, graph=reverse.graph.guarded, forward=True)
         retried = self.expand(theta, curvature)
-        self.plan = replace(self.plan, forward=bool(np.isfinite(retried.score).all()))
-        self._tried_forward = self.plan.forward
+        if not retried.finite:
+            self.plan = reverse
         return retried
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
@@ -77,6 +90,24 @@ class Likelihood:
 
     def scores(self, theta: Floats) -> Floats:
         return self._by_row(partial(self._kernel(kernels.row_scores), theta))
+
+    def expand_many(self, thetas: Floats) -> list[Floats]:
+        return self.source.sum(partial(self._kernel(kernels.second_order_many), thetas))
+
+    def stray_indices(self, theta: Floats, nodes: tuple[Node, ...]) -> Numbers:
+        return self._by_row(partial(self._kernel(kernels.stray_indices, nodes), theta))
+
+    def in_one_column(self, theta: Floats, row: int, node: Node) -> Callable[[Floats], Floats]:
+        """One row's value, as a function of what one of its columns holds."""
+        block, position = self.source.locate(row)
+        inputs = self._kernel(kernels.one_row)(theta, np.int32(position), block)
+        kernel = partial(self._kernel(kernels.varying, node), inputs)
+
+        def function(values: Floats) -> Floats:
+            batches = np.resize(values, (-(-len(values) // _BATCH), _BATCH))  # one compiled size
+            return np.concatenate([kernel(batch) for batch in batches])[: len(values)]
+
+        return function
 
     def linearize(self, theta: Floats) -> list[Floats]:
         return self.source.sum(partial(self._kernel(kernels.linearization), theta))
@@ -105,4 +136,4 @@ def _data_terms(
 @lru_cache(maxsize=KEPT)
 def _has_open_loop(graph: Graph) -> bool:
     """JAX cannot run a `while_loop` backwards."""
-    return any(step.name == "while" for step in graph.steps)
+    return any(step.name == "while" or "while[" in str(step.params) for step in graph.steps)

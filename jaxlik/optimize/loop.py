@@ -37,9 +37,20 @@ def _iterate(state: Any, size: int, advance: Callable[[Any], Any], steps: int) -
         taken += started and bool(state.accepted)
         if reason := int(state.stop):
             stop = Stop(reason)
+        elif taken % 40 == 39 and _is_singular(state):
+            stop = reason = Stop.STALLED
         if reason or taken >= steps:
             break
     return _run(state, size, stop, taken)
+
+
+def _is_singular(state: Any) -> bool:
+    """Steps crawl once rounding hides a curvature. Whitened coordinates are then the cure."""
+    if not (isinstance(state, State) and state.exact and state.accepted):
+        return False
+    information = np.asarray(state.information)
+    scale = np.sqrt(np.abs(np.diag(information))) + 1e-150
+    return bool(np.abs(np.linalg.eigvalsh(information / scale / scale[:, None])).min() < 1e-14)
 
 
 def _run(state: Any, size: int, stop: Stop, taken: int) -> Run:
@@ -90,21 +101,27 @@ def quasi_newton(
 def frugal_newton(
     objective: Objective,
     start: Floats,
-    guess: Floats | None,
+    pilot: tuple[Floats, Floats | None],
     cost: float,
     steps: int,
     settings: Settings,
 ) -> Run:
     """Newton's method for large data, where the information costs `cost` times the score.
 
-    It steers by `guess`, with BFGS updates, and computes the information only when that has
-    become the cheaper way, or the end is in sight. Only the true information can stop it.
+    It begins at the pilot's point and steers by the pilot's information, with BFGS updates. It
+    computes the true one only when that has become the cheaper way, or the end is in sight.
     """
-    exact = guess is None
+    exact, untried = pilot[1] is None, pilot[0] is not start
 
     def advance(state: State) -> State:
-        nonlocal exact
+        nonlocal exact, untried
         new = _update(objective, len(start), state, exact, settings)
+        # An outlier that the pilot never saw can make its point far worse than the start.
+        suspect = untried and (exact or not float(new.decrement) < 1e3 * len(start))
+        untried = False
+        if suspect and not float(new.value) > objective.expand(start, False).value:
+            exact = True
+            return trust_region.begin(start)
         if not new.exact and (int(new.stop) or not new.accepted):
             exact = True
             return trust_region.revisit(new)
@@ -113,7 +130,7 @@ def frugal_newton(
             exact = _wants_information(before, after, exact, cost, settings.tolerance)
         return new
 
-    return _iterate(trust_region.begin(start, guess), len(start), advance, steps)
+    return _iterate(trust_region.begin(*pilot), len(start), advance, steps)
 
 
 def _wants_information(

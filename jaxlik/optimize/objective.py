@@ -79,18 +79,22 @@ class Rebased:
     inner: Objective
     origin: Floats
     basis: Floats
+    delicate: bool = True  # if not, the information is well enough conditioned to transform
 
     def embed(self, values: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self.origin + self.basis @ values
 
     def expand(self, theta: Floats, curvature: bool) -> Expansion:
-        value, score, _ = self.inner.expand(self.embed(theta), False)
+        at, basis = self.embed(theta), self.basis
+        value, score, information = self.inner.expand(at, curvature and not self.delicate)
         with np.errstate(all="ignore"):
             if not curvature:
-                return Expansion(value, self.basis.T @ score)
-            information = self.along(theta, np.eye(len(theta)))
-            return Expansion(value, self.basis.T @ score, (information + information.T) / 2)
+                return Expansion(value, score @ basis)
+            product = basis.T @ (
+                self.inner.along(at, basis) if information is None else information @ basis
+            )
+            return Expansion(value, score @ basis, (product + product.T) / 2)
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self.basis.T @ self.inner.along(self.embed(theta), self.basis @ basis)

@@ -117,7 +117,9 @@ def update(
     )
     curvatures = jnp.diagonal(information)
     scale = jnp.maximum(jnp.sqrt(jnp.abs(curvatures)), jnp.where(accepted, memory, 1) * state.scale)
-    scale = jnp.where(scale > 1e-150, scale, 1 / jnp.maximum(jnp.abs(theta), 1))
+    # With no curvature, the slope sets the unit, and with no slope either, the value does.
+    for fallback in jnp.abs(score), 1 / jnp.maximum(jnp.abs(theta), 1):
+        scale = jnp.where(scale > 1e-150, scale, fallback)
 
     # The nudge lets a matrix that is singular, but for rounding, take this cheap road.
     nudged = information + jnp.diag(curvatures * (len(theta) * 1e-15) + 1e-300)

@@ -1,7 +1,6 @@
 """The records through which users see parameters: `p` in a function, and `fit.params`."""
 
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from typing import Any
 
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ class Parameters(Record):
     ) -> None:
         """`inputs` are raw values or, with `natural`, each `Value`'s natural-scale entries."""
 
-        @cache
+        # Nothing is cached: a value first read inside a `scan` or a `cond` belongs to it.
         def value(name: str) -> Array:
             if name not in specs:
                 return extra(name)
@@ -92,7 +91,7 @@ def logs(p: Any, name: str) -> Pair:
 class Values(Record):
     """One number for each label. `dict()` goes by parameter, and `np.asarray()` by label."""
 
-    def __init__(self, layout: Layout, entries: Floats) -> None:
+    def __init__(self, layout: Layout, entries: Floats, designs: Collection[Any] = ()) -> None:
         def lookup(name: str) -> float | Floats:
             if name in layout.position:
                 return float(entries[layout.position[name]])
@@ -102,10 +101,13 @@ class Values(Record):
         super().__init__(
             "parameter or label", dict.fromkeys([*layout.blocks, *layout.labels]), lookup
         )
-        self.__dict__.update(_layout=layout, _entries=entries)
+        self.__dict__.update(_layout=layout, _entries=entries, _designs=designs)
 
     def keys(self) -> list[str]:
         return list(self._layout.blocks)
+
+    def _by_label(self) -> dict[str, float]:
+        return dict(zip(self._layout.labels, self._entries, strict=True))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self._entries, dtype=dtype)

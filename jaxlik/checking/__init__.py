@@ -1,0 +1,1 @@
+"""`model.check`: tests a user's density before its estimates are believed."""

@@ -1,0 +1,69 @@
+"""Tells why a maximum has weak directions, by moving along them."""
+
+import numpy as np
+
+from jaxlik.arrays import Floats, Mask
+from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
+from jaxlik.estimation.frame import Frame, frame_at
+from jaxlik.optimize.loop import Run
+from jaxlik.optimize.objective import Objective
+
+_NEGLIGIBLE = 1e-6  # a change in the log-likelihood
+
+
+def negligible(value: float) -> float:
+    return _NEGLIGIBLE + 1e-12 * abs(value)
+
+
+def classify(
+    objective: Objective, run: Run, frame: Frame, paths: list[Floats], constrained: Mask
+) -> Estimate | None:
+    """A slope that rises without end falls only behind; a flat one falls on both sides or neither.
+
+    `paths` are guesses at the direction of a rise. None means that the point is no maximum.
+    """
+    size, weak = len(run.theta), frame.weak.shape[1]
+    spread, tolerance = Spread(frame.regular, frame.weak), negligible(run.expansion.value)
+
+    def change(move: Floats) -> float:
+        return objective.expand(run.theta + move, False).value - run.expansion.value
+
+    basis = np.column_stack([frame.weak, frame.regular]) * frame.scale[:, None]
+    flagged = spread.of(np.eye(size))[1]
+    for path in paths:
+        move = frame.weak @ np.linalg.solve(basis, path * frame.scale)[:weak] * flagged
+        # A parameter at a limit may leave others with no effect, and those wander at random.
+        for trial in (move, move * constrained) if (move * constrained).any() else (move,):
+            ahead, behind = change(trial), change(-trial)
+            if ahead > 1000 * tolerance or behind > 1000 * tolerance:
+                return None
+            if ahead > -tolerance and not behind > -tolerance:
+                return _runaway(objective, run, spread, trial, constrained)
+    return verdict(run, Status.UNIDENTIFIED, spread, rank=size - weak)
+
+
+def _runaway(
+    objective: Objective, run: Run, spread: Spread, move: Floats, constrained: Mask
+) -> Estimate:
+    size, theta = len(move), run.theta
+    floor = run.expansion.value - negligible(run.expansion.value)
+
+    def value(at: Floats) -> float:
+        return objective.expand(at, False).value
+
+    limits = constrained & (np.abs(move) > 1e-2 * np.abs(move[constrained]).max(initial=0))
+    limits &= move * theta > 0
+    only = move * limits
+    if limits.any() and value(theta + only) > floor and not value(theta - only) > floor:
+        # Towards a limit that makes sense, the likelihood closes in as a power of the parameter.
+        # Under separation it does so exponentially, and a step back of a factor e^3 is a cliff.
+        back = theta - 3 * only / np.abs(only).max()
+        if value(back) > floor - 0.01 or np.abs(theta[limits]).max() > 15:
+            spread = spread._replace(at_limit=np.flatnonzero(limits))
+            return verdict(run, Status.BOUNDARY, spread, direction=only)
+    # Directions that are weak even where the estimate has not yet run off are unidentified.
+    behind = objective.expand(theta - move, True)
+    rank = len(frame_at(objective, theta - move, behind).signs) if behind.finite else size
+    return verdict(
+        run, Status.DIVERGED, spread, rank=max(rank, spread.regular.shape[1] + 1), direction=move
+    )

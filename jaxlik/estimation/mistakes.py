@@ -1,0 +1,62 @@
+"""Refuses a density that runs without an error but cannot mean what it says."""
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.errors import ModelError, listing
+from jaxlik.estimation.problem import Problem
+from jaxlik.likelihood import audit
+from jaxlik.likelihood.calling import WHOLE_COLUMN
+from jaxlik.likelihood.graph import Node
+from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.parameters.specs import Value
+
+
+def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> None:
+    plan, table = likelihood.plan, problem.rows.table
+    columns = tuple(node for node, _ in plan.columns)
+    predictors = tuple(node for node, _ in plan.predictors)
+    if not plan.joint and audit.treats_a_row_as_a_column(
+        plan.graph, columns + predictors, len(table)
+    ):
+        raise ModelError(
+            f"The density takes a sum, mean, lag or other statistic of a column. It {WHOLE_COLUMN}"
+        )
+    if audit.negates_an_integer(plan.graph):
+        raise ModelError(
+            "The density applies ~ to an integer, which is not its logical opposite. Write d.x "
+            "== 0."
+        )
+    varied = predictors + tuple(node for node, _ in plan.slots)
+    if not (nodes := audit.lookups(plan.graph, columns, varied, plan.joint)):
+        return
+    # At a start of zeros, a wrong entry could be multiplied away.
+    jittered = theta + 1e-3 * (np.abs(theta) + 1e-3) * np.random.default_rng(0).uniform(
+        size=len(theta)
+    )
+    found = likelihood.stray_indices(jittered, nodes).reshape(-1, len(nodes), 2)
+    if len(where := np.argwhere(found[..., 0] >= 0)):
+        row, which = where[0]
+        position, index = found[row, which]
+        place = (
+            f"at position {position} of its index"
+            if plan.joint
+            else f"in row {table.position(row)}"
+        )
+        raise ModelError(
+            f"The density uses the index {index}, which is out of range, {place}. The lookup "
+            f"involves {listing(_names_behind(problem, likelihood, nodes[which]))}. Codes must run "
+            "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes."
+        )
+
+
+def _names_behind(problem: Problem, likelihood: Likelihood, node: Node) -> list[str]:
+    plan = likelihood.plan
+    shared = [
+        n for n, s in problem.definition.specs.items() if isinstance(s, Value) and not s.fixed
+    ]
+    inputs = [
+        *zip(shared, plan.slots, strict=True),
+        *zip(problem.wiring.columns, plan.columns, strict=False),
+    ]
+    return [name for name, (source, _) in inputs if node in plan.graph.downstream([source])]

@@ -1,0 +1,134 @@
+"""Finds, in a traced density, the mistakes that JAX lets pass in silence."""
+
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlik.likelihood.graph import Graph, Node, Step
+from jaxlik.likelihood.tracing import KEPT
+
+_STATISTICS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_prod"}
+_ORDERINGS = {"sort", "cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"}
+
+
+@lru_cache(maxsize=KEPT)
+def treats_a_row_as_a_column(graph: Graph, by_row: tuple[Node, ...], rows: int) -> bool:
+    """`d.x.mean()` of one row is just `d.x`, so such a density runs, and is wrong."""
+    rowwise = graph.downstream(by_row)
+    if any(
+        "roll" in name and node in rowwise and not graph.types[node].shape
+        for name, node in graph.calls
+    ):
+        return True
+    for step in graph.steps_for([graph.output]):
+        if not step.inputs or step.inputs[0] not in rowwise:
+            continue
+        if step.name in _ORDERINGS and graph.types[step.inputs[0]].size == 1:
+            return True
+        if (
+            step.name in _STATISTICS
+            and not step.params["axes"]
+            and not graph.types[step.inputs[0]].shape
+        ):
+            # A needless sum of the terms is harmless, unless n was counted in by hand as well.
+            counted = rows > 4 and not {rows, rows / 2}.isdisjoint(map(abs, graph.numbers))
+            if counted or step.name != "reduce_sum" or not _only_added(graph, step, rowwise):
+                return True
+    return False
+
+
+def _only_added(graph: Graph, total: Step, rowwise: Collection[Node]) -> bool:
+    reached = graph.downstream(total.outputs)
+    for step in graph.steps_for([graph.output]):
+        if step is total or step.outputs[0] not in reached:
+            continue
+        scales = step.name in ("mul", "div") and sum(node in rowwise for node in step.inputs) == 1
+        scales = scales and (step.name == "mul" or step.inputs[0] in reached)
+        if not scales and step.name not in (
+            "add",
+            "sub",
+            "neg",
+            "convert_element_type",
+            "reshape",
+            "reduce_sum",
+        ):
+            return False
+    return True
+
+
+@lru_cache(maxsize=KEPT)
+def lookups(
+    graph: Graph, by_row: tuple[Node, ...], varied: tuple[Node, ...], joint: bool
+) -> tuple[Node, ...]:
+    """The results of indexing that could be out of range, which JAX would clamp or wrap."""
+    rowwise, varying = graph.downstream(by_row), graph.downstream(varied)
+    found = []
+    for step in graph.steps_for([graph.output]):
+        if step.name in ("dynamic_slice", "gather") and varying.isdisjoint(step.inputs[1:]):
+            if joint or step.name == "dynamic_slice" or not rowwise.isdisjoint(step.inputs[1:]):
+                found.append(step.outputs[0])
+        elif _wraps_negative_index(graph, step) and step.inputs[0] in rowwise - varying:
+            found.append(step.outputs[0])
+    return tuple(found)
+
+
+def _wraps_negative_index(graph: Graph, step: Step) -> bool:
+    """JAX's `where(i < 0, i + n, i)`, by which a code of -1 for missing picks the last entry."""
+    if step.name != "select_n" or not jnp.issubdtype(
+        graph.types[step.outputs[0]].dtype, jnp.integer
+    ):
+        return False
+    test, shifted = (graph.producer.get(step.inputs[i]) for i in (0, -1))
+    return bool(
+        test
+        and shifted
+        and (test.name, shifted.name) == ("lt", "add")
+        and test.inputs[0] == step.inputs[1]
+    )
+
+
+def stray_index(graph: Graph, node: Node, known: Mapping[Node, Any]) -> tuple[Array, Array]:
+    """Where a lookup is out of range and its result matters, and the index there."""
+    step = graph.producer[node]
+    result, table, *indices = graph.evaluate([node, *step.inputs], known)
+    if step.name == "select_n":
+        stray, index = table, indices[0]
+    else:
+        axes = (
+            step.params["dimension_numbers"].start_index_map
+            if step.name == "gather"
+            else range(table.ndim)
+        )
+        starts = indices[0] if step.name == "gather" else jnp.stack(indices)
+        last = np.array([table.shape[axis] - step.params["slice_sizes"][axis] for axis in axes])
+        outside = (starts < 0) | (starts > last)
+        stray, index = outside.any(axis=-1), jnp.where(outside, starts, 0).sum(axis=-1)
+    # An index behind a `where`, as at the last cut point of an ordinal model, does no harm.
+    where = (
+        stray.reshape(stray.shape + (1,) * (result.ndim - stray.ndim))
+        if result.shape[: stray.ndim] == stray.shape
+        else stray.any()
+    )
+    other = (
+        ~result
+        if result.dtype == bool
+        else result - 1
+        if result.dtype.kind == "i"
+        else result * 0.9 + 0.037
+    )
+    (before,), (after,) = (
+        graph.evaluate([graph.output], {**known, node: x})
+        for x in (result, jnp.where(where, other, result))
+    )
+    stray = (stray & jnp.any(before != after)).reshape(-1)
+    return jnp.where(stray.any(), stray.argmax(), -1), index.reshape(-1)[stray.argmax()]
+
+
+@lru_cache(maxsize=KEPT)
+def negates_an_integer(graph: Graph) -> bool:
+    """`~` flips an integer's bits, so that both 0 and 1 come out true."""
+    return any(s.name == "not" and graph.types[s.outputs[0]].dtype == np.int64 for s in graph.steps)
