@@ -21,7 +21,8 @@ def check_companions(
     definition = problem.definition
 
     def share_at_or_below(p: Any, d: Any) -> Any:
-        assert attempt is not None and definition.sample is not None
+        assert attempt is not None
+        assert definition.sample is not None
         keys = jax.random.split(jax.random.key(0), _DRAWS)
         return (
             jax.vmap(definition.sample, (0, None, None))(keys, p, d) <= d[attempt.column]

@@ -20,7 +20,7 @@ class Mass:
 
     points: Floats
     amounts: Floats
-    outermost: Floats  # in each tail, the points that stand for all that lies beyond
+    outermost: Numbers  # in each tail, the points that stand for all that lies beyond
 
     def _inside(self, low: float, high: float) -> slice:
         return slice(np.searchsorted(self.points, low), np.searchsorted(self.points, high, "right"))
@@ -47,7 +47,7 @@ def _mode(log_density: LogDensity, grid: Floats, whole: bool) -> float:
     """Logs still show the way where the density has underflowed."""
     for _ in range(4):
         values = np.nan_to_num(log_density(grid), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-        best = values.argmax()
+        best = int(values.argmax())
         mode, grid = (
             grid[best],
             np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 500),

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Indices
+from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.checking.mass import LogDensity, Mass, by_integrating, by_summing
 from jaxlik.checking.report import Finding
 from jaxlik.errors import listing
@@ -34,7 +34,7 @@ class Attempt:
     totals: Floats
 
     @property
-    def normalized(self) -> np.ndarray:
+    def normalized(self) -> Numbers:
         """By row. A total that could not be computed counts neither way."""
         known = ~np.isnan(self.totals)
         return known.any(axis=0) & ((np.abs(self.totals - 1) < TOLERANCE) | ~known).all(axis=0)

@@ -100,7 +100,7 @@ def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
 
 
 def build_design(formula: Formula, table: Table, most: int, like: Design | None = None) -> Design:
-    """At most `most` columns. With `like`, levels and transforms are as that design learned them."""
+    """At most `most` columns. With `like`, levels and knots are as that design learned them."""
     state: dict[str, Any] = {} if like is None else dict(like.state)
     expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
     factors = {e: _checked(e, evaluate(e, table, state), table) for e in expressions}

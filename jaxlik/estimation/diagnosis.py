@@ -7,7 +7,7 @@ import numpy as np
 from jaxlik.arrays import EPSILON, Floats, Mask
 from jaxlik.estimation import kinks
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
-from jaxlik.estimation.flatness import classify
+from jaxlik.estimation.flatness import classify, overflowed
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
 from jaxlik.estimation.regularity import is_settled, regular_basis
 from jaxlik.optimize import loop
@@ -15,8 +15,10 @@ from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective, Restricted
 from jaxlik.optimize.rules import TOLERANCE, Stop
 from jaxlik.optimize.trust_region import Settings
+from jaxlik.parameters.layout import Constraints
 
 _ROUNDS = 12
+_FEW_STEPS = 15  # a regular maximum can look as if it were running off for this long
 _FAR = 7.0  # on a log or logit scale
 _FARTHEST = 300.0  # beyond this, exp and its derivatives leave float64
 
@@ -25,7 +27,7 @@ _FARTHEST = 300.0  # beyond this, exp and its derivatives leave float64
 class Diagnosis:
     objective: Objective
     start: Floats
-    constrained: Mask
+    constraints: Constraints
     steps: int  # the most Newton steps in all; 0 if the method takes none
 
     def of(self, run: Run) -> Estimate:
@@ -38,14 +40,17 @@ class Diagnosis:
         if unbounded := self._unbounded(run):
             return unbounded
         run, frame = self._refine(self._within_range(run))
-        estimate = self._unbounded(run) or self._smooth(run, frame)
+        if unbounded := self._unbounded(run):
+            return unbounded
+        estimate = self._smooth(run, frame)
+        if estimate is not None and estimate.status in (Status.CONVERGED, Status.BOUNDARY):
+            return estimate
+        estimate = self._near_limit(run) or estimate
+        if estimate is None and run.iterations > _FEW_STEPS:
+            estimate = overflowed(self.objective, run, self.start)
         if estimate is not None and estimate.status is not Status.UNIDENTIFIED:
             return estimate
-        if estimate is None and (limit := self._near_limit(run)):
-            return limit
-        if len(run.theta) > kinks.MOST_PARAMETERS or (
-            run.stop is Stop.EXHAUSTED and estimate is None
-        ):
+        if len(run.theta) > kinks.MOST_PARAMETERS:
             return estimate or _gave_up(run)
         roughness = kinks.Roughness(self.objective, run.theta, run.expansion)
         if not roughness.rough.any():
@@ -56,7 +61,9 @@ class Diagnosis:
 
     def _within_range(self, run: Run) -> Run:
         """A long step towards a limit can land where every derivative has underflowed."""
-        theta = np.where(self.constrained, np.clip(run.theta, -_FARTHEST, _FARTHEST), run.theta)
+        theta = np.where(
+            self.constraints.limited, np.clip(run.theta, -_FARTHEST, _FARTHEST), run.theta
+        )
         if np.array_equal(theta, run.theta):
             return run
         expansion = self.objective.expand(theta, True)
@@ -100,7 +107,7 @@ class Diagnosis:
         if not frame.weak.size:
             return verdict(run, Status.CONVERGED, Spread(frame.regular, frame.weak))
         paths = [run.theta - self.start, drift * 25, run.theta]
-        return classify(self.objective, run, frame, paths, self.constrained)
+        return classify(self.objective, run, frame, paths, self.constraints)
 
     def _unbounded(self, run: Run) -> Estimate | None:
         assert run.expansion.information is not None
@@ -114,9 +121,13 @@ class Diagnosis:
         spiked = (curvatures * (EPSILON * theta) ** 2 > 0.5) | (curvatures > 1e250)
         if spiked.any() and (scales := self._sharpening(run, spiked, moved > _FAR)).any():
             return self._holding(run, spiked | scales, Status.DIVERGED, Cause.COLLAPSE)
-        rising = run.expansion.score * np.where(self.constrained, np.sign(theta), theta) > 0.01
+        rising = (
+            run.expansion.score * np.where(self.constraints.limited, np.sign(theta), theta) > 0.01
+        )
         gone = np.where(
-            self.constrained, np.abs(theta) > _FARTHEST, moved > 1e50 * (1 + np.abs(self.start))
+            self.constraints.limited,
+            np.abs(theta) > _FARTHEST,
+            moved > 1e50 * (1 + np.abs(self.start)),
         )
         if (gone & rising).any():
             return self._holding(run, gone & rising, Status.DIVERGED, Cause.UNBOUNDED)
@@ -150,25 +161,29 @@ class Diagnosis:
 
         Step back to where it is still sound, and see if its slope dies away as it does there.
         """
-        far = (
-            self.constrained & (np.abs(run.theta) > _FAR) & (np.abs(run.theta - self.start) > _FAR)
-        )
+        far = self.constraints.limited & (np.abs(run.theta) > _FAR)
         for index in np.flatnonzero(far):
             held, side = np.arange(len(far)) == index, np.sign(run.theta[index])
-            for distance in np.arange(_FAR, abs(run.theta[index]) + 3):
-                at = [np.where(held, side * (distance + k), run.theta) for k in (-1, 0)]
-                before, here = (self.objective.expand(theta, False) for theta in at)
+            sound, before = None, np.nan
+            for distance in np.arange(_FAR - 3, 40):
+                theta = np.where(held, side * distance, run.theta)
+                here = self.objective.expand(theta, False)
                 slope = side * here.score[index]
-                if 0 < slope < 1e-4 and 2 < side * before.score[index] / slope < 10:
-                    estimate = self._holding(
-                        replace(run, theta=at[1], expansion=here),
-                        held,
-                        Status.BOUNDARY,
-                        Cause.PLAIN,
-                    )
-                    if estimate.bounded or len(far) == 1:
-                        return replace(estimate, bounded=True)
+                # Each step on a log scale divides the slope by e, or by e squared.
+                if (
+                    slope > 0
+                    and min(abs(np.log(before / slope) - power) for power in (1, 2)) < 0.05
+                ):
+                    sound = replace(run, theta=theta, expansion=here)
+                elif sound is not None:
                     break
+                if sound is not None and slope < 1e-5:
+                    break
+                before = slope
+            if sound and abs(sound.expansion.score[index]) < 1e-2 + 1e-6 * abs(run.expansion.value):
+                estimate = self._holding(sound, held, Status.BOUNDARY, Cause.PLAIN)
+                if estimate.bounded or len(far) == 1:
+                    return replace(estimate, bounded=True)
         return None
 
 

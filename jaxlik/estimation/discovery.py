@@ -69,7 +69,7 @@ def _relaxed(
 ) -> dict[str, Reading]:
     """Give each column the safest type with which the functions still run."""
     for name, reading in list(readings.items()):
-        types = _types(table[name]) if reading.dtype is not np.float64 else [np.float64]
+        types: list[type] = _types(table[name]) if reading.dtype is not np.float64 else [np.float64]
         for dtype in types[: types.index(reading.dtype)]:
             with suppress(ModelError):
                 relaxed = readings | {name: replace(reading, dtype=dtype)}

@@ -1,7 +1,10 @@
 """Maximizes a bound model, in all its parameters or in some."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
@@ -46,7 +49,7 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
     )
 
     def solve_from(point: Floats) -> Estimate:
-        return solve(target.objective, point, layout.constrained, options, workload, target.verify)
+        return solve(target.objective, point, layout.constraints, options, workload, target.verify)
 
     estimate = solve_from(theta)
     if (
@@ -59,7 +62,9 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
         notes.append(
             "The start was moved, because the likelihood or its slope was not finite there"
         )
-    ends = (End(_with_sign_checked(target, estimate, theta), theta),)
+    if not estimate.bounded or estimate.cause is Cause.EDGE:
+        estimate = _past_saturation(target, estimate, theta, solve_from)
+    ends: tuple[End, ...] = (End(_with_sign_checked(target, estimate, theta), theta),)
     if starts is not None:
         points = starting_points(target, estimate, theta, starts, seed)
         ends = distinct_ends(target, ends[0], points, solve_from)
@@ -72,10 +77,25 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
     return Solution(target, ends[0].estimate, options, ends[0].start, tuple(notes), ends)
 
 
+def _past_saturation(
+    target: Target, estimate: Estimate, start: Floats, solve_from: Callable[[Floats], Estimate]
+) -> Estimate:
+    """What stopped the climb may be only `0 * log(0)`, where a probability has rounded to one."""
+    likelihood, unguarded = target.likelihood, target.likelihood.plan
+    beyond = estimate.theta + (estimate.theta - start) / 100
+    if unguarded.forward or not np.isnan(likelihood.expand(beyond, False).value):
+        return estimate
+    likelihood.guard()
+    if likelihood.expand(beyond, False).finite:
+        return solve_from(start)
+    likelihood.plan = unguarded
+    return estimate
+
+
 def _with_sign_checked(target: Target, estimate: Estimate, start: Floats) -> Estimate:
     """Many tools minimize, so users often write the negative of what jaxlik needs."""
     size = len(start)
-    if estimate.bounded or estimate.status is Status.MAX_ITER or size > MOST_DENSE:
+    if estimate.bounded or size > MOST_DENSE:
         return estimate
     negated = Sum(target.objective, target.objective, -2.0)
     run = loop.polish(negated, loop.newton(negated, start, 100, Settings()))
@@ -93,8 +113,8 @@ def refit(solution: Solution, objective: Objective, start: Floats, free: Indices
         value = objective.expand(start, False).value
         return Estimate(start, value, Status.CONVERGED, 0, lambda: no_spread(0), 0)
     options = Options("lbfgs" if solution.options.defers_information(len(start)) else "newton")
-    constrained = solution.problem.layout.constrained[free]
-    estimate = solve(restricted, start[free], constrained, options, _workload(solution.problem))
+    constraints = solution.problem.layout.constraints.among(free)
+    estimate = solve(restricted, start[free], constraints, options, _workload(solution.problem))
     return replace(estimate, theta=restricted.embed(estimate.theta))
 
 

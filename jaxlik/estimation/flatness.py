@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
 from jaxlik.estimation.frame import Frame, frame_at
+from jaxlik.estimation.regularity import whitener
 from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective
+from jaxlik.parameters.layout import Constraints
 
 _NEGLIGIBLE = 1e-6  # a change in the log-likelihood
 
@@ -16,12 +18,13 @@ def negligible(value: float) -> float:
 
 
 def classify(
-    objective: Objective, run: Run, frame: Frame, paths: list[Floats], constrained: Mask
+    objective: Objective, run: Run, frame: Frame, paths: list[Floats], constraints: Constraints
 ) -> Estimate | None:
     """A slope that rises without end falls only behind; a flat one falls on both sides or neither.
 
     `paths` are guesses at the direction of a rise. None means that the point is no maximum.
     """
+    constrained = constraints.limited
     size, weak = len(run.theta), frame.weak.shape[1]
     spread, tolerance = Spread(frame.regular, frame.weak), negligible(run.expansion.value)
 
@@ -38,14 +41,14 @@ def classify(
             if ahead > 1000 * tolerance or behind > 1000 * tolerance:
                 return None
             if ahead > -tolerance and not behind > -tolerance:
-                return _runaway(objective, run, spread, trial, constrained)
+                return _runaway(objective, run, spread, trial, constraints)
     return verdict(run, Status.UNIDENTIFIED, spread, rank=size - weak)
 
 
 def _runaway(
-    objective: Objective, run: Run, spread: Spread, move: Floats, constrained: Mask
+    objective: Objective, run: Run, spread: Spread, move: Floats, constraints: Constraints
 ) -> Estimate:
-    size, theta = len(move), run.theta
+    size, theta, constrained = len(move), run.theta, constraints.limited
     floor = run.expansion.value - negligible(run.expansion.value)
 
     def value(at: Floats) -> float:
@@ -54,12 +57,15 @@ def _runaway(
     limits = constrained & (np.abs(move) > 1e-2 * np.abs(move[constrained]).max(initial=0))
     limits &= move * theta > 0
     only = move * limits
-    if limits.any() and value(theta + only) > floor and not value(theta - only) > floor:
+    # Two that can only run off together, as a Michaelis-Menten curve's do, reach no limit.
+    apart = np.flatnonzero(limits & ~constraints.shares)
+    alone = all(value(theta + only * (np.arange(size) == index)) > floor for index in apart[:20])
+    if limits.any() and alone and value(theta + only) > floor and not value(theta - only) > floor:
         # Towards a limit that makes sense, the likelihood closes in as a power of the parameter.
         # Under separation it does so exponentially, and a step back of a factor e^3 is a cliff.
         back = theta - 3 * only / np.abs(only).max()
         if value(back) > floor - 0.01 or np.abs(theta[limits]).max() > 15:
-            spread = spread._replace(at_limit=np.flatnonzero(limits))
+            spread = spread._replace(at_limit=apart)
             return verdict(run, Status.BOUNDARY, spread, direction=only)
     # Directions that are weak even where the estimate has not yet run off are unidentified.
     behind = objective.expand(theta - move, True)
@@ -67,3 +73,23 @@ def _runaway(
     return verdict(
         run, Status.DIVERGED, spread, rank=max(rank, spread.regular.shape[1] + 1), direction=move
     )
+
+
+def overflowed(objective: Objective, run: Run, start: Floats) -> Estimate | None:
+    """An estimate that was running off when the density's arithmetic gave out.
+
+    In the directions that have faded, the climb gained much, and yet the curvature here would
+    put the start within a standard error or so.
+    """
+    (value, score, information), path = run.expansion, run.theta - start
+    halfway = objective.expand(run.theta - path / 2, True).information
+    assert information is not None
+    if halfway is None or (basis := whitener(halfway)) is None:
+        return None
+    ratios, vectors = np.linalg.eigh(basis.T @ information @ basis)
+    faded = basis @ vectors[:, np.abs(ratios) < 0.3]
+    move = faded @ (faded.T @ halfway @ path)
+    gain = value - objective.expand(run.theta - move, False).value
+    if not (score @ move > 0 and score @ move + abs(move @ information @ move) < gain / 5):
+        return None
+    return verdict(run, Status.DIVERGED, direction=move, bounded=bool(score @ move < 1e-4))

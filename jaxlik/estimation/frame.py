@@ -11,7 +11,7 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.estimation.regularity import AGREEMENT, PROBE, probe_length, random_signs, scale_of
 from jaxlik.optimize.objective import Expansion, Objective, Rebased
-from jaxlik.optimize.rules import resolution
+from jaxlik.optimize.rules import TOLERANCE, resolution
 
 _DOUBTFUL = 1e-6  # an eigenvalue of the scaled information below this is measured again
 _LEAST_KNOWN = 1e-14
@@ -23,7 +23,7 @@ _LENGTHS = (PROBE, PROBE / 100, PROBE * 100)
 @dataclass(frozen=True, eq=False)
 class Frame:
     theta: Floats
-    expansion: Expansion
+    slopes: Floats  # along the regular columns
     regular: Floats  # columns of unit curvature
     signs: Floats  # of those curvatures
     weak: Floats  # columns along which the curvature is nil, or not to be believed
@@ -33,10 +33,6 @@ class Frame:
 
     def whitened(self, objective: Objective) -> Rebased:
         return Rebased(objective, self.theta, self.regular, self.delicate)
-
-    @property
-    def slopes(self) -> Floats:
-        return self.expansion.score @ self.regular
 
     @property
     def decrement(self) -> float:
@@ -52,9 +48,11 @@ def frame_at(objective: Objective, theta: Floats, expansion: Expansion) -> Frame
     basis = vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), _LEAST_KNOWN))
     firm = np.abs(values) > _DOUBTFUL
     regular, signs, doubtful = basis[:, firm], np.sign(values[firm]), basis[:, ~firm]
-    frame = Frame(theta, expansion, regular, signs, doubtful, scale, floor)
+    # Rounding noise in the score is magnified as much as the weakest direction is stretched.
+    noisy = bool(floor > TOLERANCE * np.abs(values[firm]).min(initial=1))
+    frame = Frame(theta, expansion.score @ regular, regular, signs, doubtful, scale, floor, noisy)
     if firm.all():
-        return frame
+        return _with_slopes(objective, frame)
 
     # Make the doubtful directions conjugate to the firm ones, then measure them by themselves.
     doubtful = doubtful - regular @ (
@@ -67,14 +65,22 @@ def frame_at(objective: Objective, theta: Floats, expansion: Expansion) -> Frame
     curved = np.abs(values) > _NULL * np.sum((scale[:, None] * doubtful) ** 2, axis=0)
     doubtful /= np.sqrt(np.where(curved, np.abs(values), 1.0))
     for index in np.flatnonzero(curved):
-        curved[index] = _holds(objective, frame, doubtful[:, [index]], np.sign(values[[index]]))
+        curved[index] = _holds(
+            Rebased(objective, theta, doubtful[:, [index]]), np.sign(values[[index]]), floor
+        )
     regular = np.column_stack([regular, doubtful[:, curved]])
-    return replace(
-        frame,
-        regular=regular,
-        signs=np.append(signs, np.sign(values[curved])),
-        weak=doubtful[:, ~curved],
-        delicate=bool(curved.any()),
+    signs, delicate = np.append(signs, np.sign(values[curved])), noisy or bool(curved.any())
+    frame = replace(
+        frame, regular=regular, signs=signs, weak=doubtful[:, ~curved], delicate=delicate
+    )
+    return _with_slopes(objective, frame)
+
+
+def _with_slopes(objective: Objective, frame: Frame) -> Frame:
+    return (
+        replace(frame, slopes=objective.slopes(frame.theta, frame.regular))
+        if frame.delicate
+        else frame
     )
 
 
@@ -84,19 +90,19 @@ def _curvature(objective: Rebased, at: Floats) -> Floats:
     return np.nan_to_num(information, nan=0.0, posinf=0.0, neginf=0.0)
 
 
-def _holds(objective: Objective, frame: Frame, basis: Floats, signs: Floats) -> bool:
+def _holds(along: Rebased, signs: Floats, floor: float) -> bool:
     """Whether the score changes as these curvatures say, over some short distance."""
-    along, direction = Rebased(objective, frame.theta, basis), random_signs(len(signs))
-    for length in dict.fromkeys(probe_length(frame.floor, length) for length in _LENGTHS):
+    direction = random_signs(len(signs))
+    for length in dict.fromkeys(probe_length(floor, length) for length in _LENGTHS):
         behind, ahead = (along.expand(side * length * direction, False).score for side in (-1, 1))
-        tolerance = 5 * AGREEMENT + min(10 * np.sqrt(frame.floor) / length, 0.5)
+        tolerance = 5 * AGREEMENT + min(10 * np.sqrt(floor) / length, 0.5)
         if np.abs((behind - ahead) / (2 * length) - signs * direction).max() < tolerance:
             return True
     return False
 
 
 def is_quadratic(objective: Objective, frame: Frame) -> bool:
-    return not frame.signs.size or _holds(objective, frame, frame.regular, frame.signs)
+    return not frame.signs.size or _holds(frame.whitened(objective), frame.signs, frame.floor)
 
 
 def without_drift(objective: Objective, frame: Frame) -> tuple[Frame, Floats]:

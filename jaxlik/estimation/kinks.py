@@ -32,7 +32,7 @@ class Roughness:
         self.kinks, self.edges = kinds == "kink", kinds == "edge"
         self.rough: Mask = kinds != "smooth"
 
-    def at(self, index: int, distance: float) -> Expansion:
+    def at(self, index: int | np.intp, distance: float) -> Expansion:
         moved = self.theta.copy()
         moved[index] += distance
         return self.objective.expand(moved, False)

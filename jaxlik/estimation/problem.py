@@ -105,7 +105,7 @@ class Target:
     def verify_density(self) -> None:
         """Refuse to trace the user's functions anew if what they read has changed."""
         now = self.problem.over_rows("The density", self.problem.definition.density)
-        same = self.density.plan.graph in (now.plan.graph, now.plan.graph.guarded)
+        same = self.density.plan.graph.guarded == now.plan.graph.guarded
         if not (
             same
             and all(

@@ -64,7 +64,10 @@ def _complaint(target: Target, start: Floats, values: Floats, hopeless: Mask) ->
         if not slopes.any():
             return "At the start and near it, the penalty or a second derivative is not finite."
         names = [b.name for b in target.problem.layout.free if slopes[:, b.raw].any()]
-        bad, problem = slopes.any(axis=1), f"the derivative in {listing(names)} is not finite"
+        bad, problem = (
+            np.asarray(slopes.any(axis=1)),
+            f"the derivative in {listing(names)} is not finite",
+        )
         advice = "Look for a logarithm or a norm of zero, and guard its argument with jnp.where."
     if hopeless.any():
         bad, problem = hopeless, f"the log-density is {values[hopeless.argmax()]}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation import matrix_free
 from jaxlik.estimation.diagnosis import Diagnosis
@@ -21,6 +21,7 @@ from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective
 from jaxlik.optimize.trust_region import Settings
+from jaxlik.parameters.layout import Constraints
 
 # Where the first path goes astray, a second that starts with short steps often does not.
 _CAUTIOUS = (Settings(memory=0.0, reach=0.3), Settings(memory=1.0, reach=0.01))
@@ -29,7 +30,7 @@ _CAUTIOUS = (Settings(memory=0.0, reach=0.3), Settings(memory=1.0, reach=0.01))
 def solve(
     objective: Objective,
     start: Floats,
-    constrained: Mask,
+    constraints: Constraints,
     options: Options,
     workload: Workload,
     verify: Callable[[], None] = lambda: None,
@@ -49,7 +50,7 @@ def solve(
                 replace(loop.polish(objective, finish), iterations=run.iterations) if near else run
             )
             steps = (run.iterations + 200) * near
-        return Diagnosis(objective, start, constrained, steps).of(run)
+        return Diagnosis(objective, start, constraints, steps).of(run)
 
     with _quiet_blas(size):
         run = search(objective, start, options, workload)

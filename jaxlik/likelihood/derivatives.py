@@ -33,10 +33,18 @@ def value_and_score(chunk: Chunk, theta: Array) -> tuple[Array, Array]:
 def hessian_times(chunk: Chunk, theta: Array, directions: Array) -> Array:
     """The Hessian times each row of `directions`."""
     _, times = jax.linearize(lambda at: value_and_score(chunk, at)[1], theta)
+    return _in_batches(chunk, times, directions)
+
+
+def score_times(chunk: Chunk, theta: Array, directions: Array) -> Array:
+    return _in_batches(chunk, lambda d: jax.jvp(chunk.total, (theta,), (d,))[1], directions)
+
+
+def _in_batches(chunk: Chunk, function: Callable[[Array], Array], directions: Array) -> Array:
     batch = max(_CELLS_AT_ONCE // chunk.plan.geometry.chunk, 4)
     if len(directions) <= batch:
-        return jax.vmap(times)(directions)
-    return lax.map(times, directions, batch_size=batch)
+        return jax.vmap(function)(directions)
+    return lax.map(function, directions, batch_size=batch)
 
 
 def cuts_of(chunk: Chunk) -> Cuts:

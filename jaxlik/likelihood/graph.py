@@ -1,14 +1,14 @@
 """A traced function as a flat list of steps, any part of which can be run by itself."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.extend.core import Literal
+
+from jaxlik.likelihood import guards
 
 Node = int
 
@@ -32,7 +32,7 @@ class Graph:
 
     def __init__(self, jaxpr: Any, key: Hashable) -> None:
         self._key, self._hash = key, hash(key)
-        self._guards: set[str] = set()
+        self._guarded = False
         self.steps: list[Step] = []
         self.types: list[Any] = []  # the shape and dtype of each node
         self.calls: list[tuple[str, Node]] = []  # each inlined function and its first operand
@@ -88,10 +88,11 @@ class Graph:
 
     @cached_property
     def guarded(self) -> "Graph":
-        """The same function, with derivatives of 0 and not NaN for a power or a root of zero."""
+        """The same function, with the limits that floating point turns into NaN put back."""
+        if self._guarded:
+            return self
         graph = copy.copy(self)
-        graph._key = self._key, "guarded"
-        graph._guards = {"pow", "sqrt"}
+        graph._key, graph._guarded = (self._key, "guarded"), True
         return graph
 
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
@@ -117,15 +118,11 @@ class Graph:
         for step in self.steps_for(wanted, known):
             operands = [values[node] for node in step.inputs]
             bind = partial(step.primitive.bind, **step.primitive.get_bind_params(step.params))
-            results = (
-                _away_from_zero(bind, *operands) if step.name in self._guards else bind(*operands)
-            )
+            guard = guards.BY_PRIMITIVE.get(step.name) if self._guarded else None
+            results = guard(bind, *operands) if guard else bind(*operands)
             results = results if step.primitive.multiple_results else [results]
             for node, result in zip(step.outputs, results, strict=True):
                 values.setdefault(node, result)
+        if self._guarded and self.output in values:
+            values[self.output] = guards.certainty(values[self.output])
         return [values[node] for node in wanted]
-
-
-def _away_from_zero(function: Callable[..., Any], base: Any, *others: Any) -> Any:
-    at_zero = lax.stop_gradient(function(base, *others))
-    return jnp.where(base == 0, at_zero, function(jnp.where(base == 0, 1, base), *others))

@@ -104,6 +104,17 @@ def along(
     return (_fold(plan, constants, block, step, jnp.zeros_like(directions)),)
 
 
+def slopes(
+    plan: Plan, constants: Constants, theta: Array, directions: Array, block: Block
+) -> tuple[Array]:
+    """The score times each row of `directions`, combined within rows before it is summed."""
+
+    def step(total: Array, chunk: Chunk) -> Array:
+        return total + derivatives.score_times(chunk, theta, directions)
+
+    return (_fold(plan, constants, block, step, jnp.zeros(len(directions))),)
+
+
 def _by_row(
     plan: Plan, constants: Constants, block: Block, function: Callable[[Chunk], Any]
 ) -> Any:

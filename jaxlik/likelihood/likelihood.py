@@ -36,7 +36,7 @@ class Likelihood:
 
     def _kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
         require_float64()
-        if (key := (kernel, self.plan.forward, *static)) not in self._kernels:
+        if (key := (kernel, self.plan.graph, *static)) not in self._kernels:
             self._kernels[key] = kernels.compiled(kernel, self.plan, *static)
 
         def run(*arguments: Any) -> Any:
@@ -61,20 +61,29 @@ class Likelihood:
             return expansion
         # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
         reverse = self.plan
-        self.plan = replace(reverse, graph=reverse.graph.guarded, forward=True)
+        self.guard()
         retried = self.expand(theta, curvature)
         if not retried.finite:
             self.plan = reverse
         return retried
 
-    def along(self, theta: Floats, basis: Floats) -> Floats:
-        # A few widths serve all, since each one is compiled.
-        count = basis.shape[1]
-        directions = np.zeros(
-            (min(4 ** int(np.ceil(np.log2(count) / 2)), max(count, len(theta))), len(theta))
-        )
+    def guard(self) -> None:
+        """From now on, take care where the density's arithmetic saturates. It is slower."""
+        self.plan = replace(self.plan, graph=self.plan.graph.guarded, forward=True)
+
+    def _by_direction(self, kernel: Callable[..., Any], theta: Floats, basis: Floats) -> Floats:
+        size, count = basis.shape
+        # Each width is compiled, so a few serve all.
+        width = size if size <= 16 else min(4 ** int(np.ceil(np.log2(max(count, 1)) / 2)), size)
+        directions = np.zeros((max(width, count), size))
         directions[:count] = basis.T
-        return self.source.sum(partial(self._kernel(kernels.along), theta, directions))[0][:count].T
+        return self.source.sum(partial(self._kernel(kernel), theta, directions))[0][:count].T
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self._by_direction(kernels.along, theta, basis)
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self._by_direction(kernels.slopes, theta, basis)
 
     def _by_row(self, kernel: Callable[..., Array]) -> Numbers:
         if self.plan.joint:

@@ -13,6 +13,7 @@ from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import Stop
 from jaxlik.optimize.trust_region import Settings, State
 
+_STRETCH = 40  # Newton steps between looks at whether they still get anywhere
 _TRIALS_PER_STEP = 10  # bounds a run whose trials keep failing
 
 
@@ -30,25 +31,29 @@ class Run:
 
 
 def _iterate(state: Any, size: int, advance: Callable[[Any], Any], steps: int) -> Run:
-    taken, stop = 0, Stop.EXHAUSTED
+    taken, stop, milestone = 0, Stop.EXHAUSTED, -np.inf
     for _ in range(_TRIALS_PER_STEP * steps + 100):
         started = float(state.value) > -np.inf  # expanding a start is no step
         state = advance(state)
         taken += started and bool(state.accepted)
         if reason := int(state.stop):
             stop = Stop(reason)
-        elif taken % 40 == 39 and _is_singular(state):
-            stop = reason = Stop.STALLED
+        elif (
+            taken % _STRETCH == _STRETCH - 1
+            and isinstance(state, State)
+            and state.exact
+            and state.accepted
+        ):
+            if float(state.value) < milestone + 1e-7 or _is_singular(np.asarray(state.information)):
+                stop = reason = Stop.STALLED
+            milestone = float(state.value) if started else -np.inf
         if reason or taken >= steps:
             break
     return _run(state, size, stop, taken)
 
 
-def _is_singular(state: Any) -> bool:
+def _is_singular(information: Floats) -> bool:
     """Steps crawl once rounding hides a curvature. Whitened coordinates are then the cure."""
-    if not (isinstance(state, State) and state.exact and state.accepted):
-        return False
-    information = np.asarray(state.information)
     scale = np.sqrt(np.abs(np.diag(information))) + 1e-150
     return bool(np.abs(np.linalg.eigvalsh(information / scale / scale[:, None])).min() < 1e-14)
 

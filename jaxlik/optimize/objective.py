@@ -27,6 +27,10 @@ class Objective(Protocol):
         """`information @ basis`. Rounding errors are as in the product, not as in the matrix."""
         ...
 
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        """`score @ basis`, likewise."""
+        ...
+
 
 @dataclass(frozen=True, eq=False)
 class Sum:
@@ -43,6 +47,9 @@ class Sum:
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self.first.along(theta, basis) + self.weight * self.second.along(theta, basis)
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self.first.slopes(theta, basis) + self.weight * self.second.slopes(theta, basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,10 +70,16 @@ class Restricted:
         kept = None if information is None else information[np.ix_(self.free, self.free)]
         return Expansion(value, score[self.free], kept)
 
-    def along(self, theta: Floats, basis: Floats) -> Floats:
+    def _padded(self, basis: Floats) -> Floats:
         padded = np.zeros((len(self.point), basis.shape[1]))
         padded[self.free] = basis
-        return self.inner.along(self.embed(theta), padded)[self.free]
+        return padded
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self.inner.along(self.embed(theta), self._padded(basis))[self.free]
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self.inner.slopes(self.embed(theta), self._padded(basis))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +102,16 @@ class Rebased:
         at, basis = self.embed(theta), self.basis
         value, score, information = self.inner.expand(at, curvature and not self.delicate)
         with np.errstate(all="ignore"):
+            slopes = self.inner.slopes(at, basis) if self.delicate else score @ basis
             if not curvature:
-                return Expansion(value, score @ basis)
+                return Expansion(value, slopes)
             product = basis.T @ (
                 self.inner.along(at, basis) if information is None else information @ basis
             )
-            return Expansion(value, score @ basis, (product + product.T) / 2)
+            return Expansion(value, slopes, (product + product.T) / 2)
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self.basis.T @ self.inner.along(self.embed(theta), self.basis @ basis)
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self.inner.slopes(self.embed(theta), self.basis @ basis)

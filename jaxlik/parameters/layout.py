@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Indices, Mask
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.parameters.specs import Value, check_start, numbers
+from jaxlik.parameters.transforms import Simplex
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,16 @@ class Block:
             return self.spec.start
         transform = self.spec.transform
         return np.asarray(transform.constrain(theta[self.raw].reshape(transform.raw_shape)))
+
+
+class Constraints(NamedTuple):
+    """Facts about each number in theta."""
+
+    limited: Mask  # by running off to infinity, it reaches a limit of its parameter
+    shares: Mask  # it is one of a simplex's log ratios, which reach their limits together
+
+    def among(self, kept: Indices) -> "Constraints":
+        return Constraints(self.limited[kept], self.shares[kept])
 
 
 class Layout:
@@ -100,6 +111,13 @@ class Layout:
         return np.concatenate(
             [np.zeros(0, bool), *(b.spec.transform.constrained() for b in self.free)]
         )
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        shares = np.zeros(self.size, bool)
+        for block in self.free:
+            shares[block.raw] = isinstance(block.spec.transform, Simplex)
+        return Constraints(self.constrained, shares)
 
     def given(self, values: Any) -> dict[int, float]:
         """Read a mapping from names or labels, or a vector by label, as values by position."""
