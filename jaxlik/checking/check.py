@@ -36,9 +36,10 @@ def check(
     target, points = solution.target, _points(solution)
     rows = sample_rows(target)
     with np.errstate(all="ignore"):
-        normalization, attempt = check_normalization(target, points, rows, support)
+        normalization, passes = check_normalization(target, points, rows, support)
         derivatives = check_derivatives(target, points)
-        companions = tuple(check_companions(problem, attempt, points, rows))
+        verdicts = [tuple(check_companions(problem, way, points, rows)) for way in passes or [None]]
+    companions = min(verdicts, key=lambda findings: len(Report(findings).failed))
     return Report(
         (Finding("evaluation", "passed", detail), derivatives, normalization, *companions)
     )

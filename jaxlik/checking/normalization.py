@@ -65,10 +65,11 @@ def _indicators(target: Target) -> dict[str, Floats]:
 
 def check_normalization(
     target: Target, points: Mapping[str, Floats], rows: Indices, support: tuple[float, float] | None
-) -> tuple[Finding, Attempt | None]:
+) -> tuple[Finding, list[Attempt]]:
+    """Also returns the ways in which it passed: a smooth density can both sum and integrate to one."""
     problem = target.problem
     if problem.definition.joint:
-        return Finding(CHECK, "skipped", "A joint density cannot be integrated row by row."), None
+        return Finding(CHECK, "skipped", "A joint density cannot be integrated row by row."), []
     response = problem.definition.response
     names = [
         name
@@ -83,7 +84,7 @@ def check_normalization(
         if attempt.normalized.all():
             return Finding(
                 CHECK, "passed", f"{attempt} one, in {len(rows)} rows at {len(points)} points."
-            ), attempt
+            ), [a for a in attempts if a.normalized.all()]
     for attempt, (name, indicator) in product(best.values(), _indicators(target).items()):
         for value in (0, 1) if name != attempt.column else ():
             if np.array_equal(attempt.normalized, indicator[rows] == value):
@@ -91,7 +92,7 @@ def check_normalization(
                     f"{attempt} one where {name!r} is {value}. The other rows look censored, and "
                     "cannot be checked."
                 )
-                return Finding(CHECK, "skipped", detail), None
+                return Finding(CHECK, "skipped", detail), []
     possible = (
         list(best.values())
         if response
@@ -105,10 +106,10 @@ def check_normalization(
             "skipped",
             f"The response is not one scalar column that can be told from {choices}. Pass "
             "response=.",
-        ), None
+        ), []
     if not names:
-        return Finding(CHECK, "skipped", "The density has no scalar response."), None
-    return Finding(CHECK, "failed", _failure(finite, [a.column for a in possible])), None
+        return Finding(CHECK, "skipped", "The density has no scalar response."), []
+    return Finding(CHECK, "failed", _failure(finite, [a.column for a in possible])), []
 
 
 def _failure(possible: list[Attempt], names: list[str]) -> str:
@@ -149,6 +150,8 @@ def _modelled(target: Target, attempts: list[Attempt], theta: Floats, row: int) 
             != 0
         )
 
+    if len(target.problem.wiring.columns) == 1:
+        return attempts
     if any(matters(attempt.column) for attempt in attempts):
         return [attempt for attempt in attempts if matters(attempt.column)]
     return [attempt for attempt in attempts if attempt.column in _indicators(target)]
@@ -165,12 +168,15 @@ def _attempts(
     rows: Indices,
     support: tuple[float, float] | None,
 ) -> list[Attempt]:
-    values = target.problem.column(name)
+    values, definition = target.problem.column(name), target.problem.definition
     exact_type, values = values.dtype.kind != "f", values.astype(float)
     densities = [[_in_column(target, theta, row, name) for row in rows] for theta in points]
     attempts: list[Attempt] = []
     for discrete in (True, False) if (values == np.rint(values)).all() else (False,):
-        if (exact_type and not discrete) or any(attempt.normalized.all() for attempt in attempts):
+        passed = any(attempt.normalized.all() for attempt in attempts)
+        if (exact_type and not discrete) or (
+            passed and not (definition.logcdf or definition.sample)
+        ):
             break
         lows, highs = (
             ([support[0]], [support[1]])
@@ -191,7 +197,7 @@ def _attempts(
             totals = np.array([[mass.total(low, high) for mass in by_row] for by_row in masses])
             attempts.append(Attempt(name, discrete, low, high, masses, totals))
             if attempts[-1].normalized.all():
-                return attempts
+                break
             # Values heaped on a limit may have a probability of their own, as in a tobit model.
             heaps = [
                 v

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlik.arrays import Floats
-from jaxlik.data.columns import Column, Factor, as_factor, read_column
+from jaxlik.data.columns import Column, Factor, as_factor, read_column, refuse_doubtful_text
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, Error, ModelError, listing, unknown
 
@@ -88,6 +88,11 @@ def evaluate(
             raise ModelError(f"Formulas have no function {name!r}; NumPy is there as np.") from None
         raise DataError(unknown("column", name, table.names)) from None
     except Exception as error:
+        text = [n for n in columns_read(expression, table) if isinstance(table[n], Factor)]
+        if text and isinstance(error, TypeError):
+            raise DataError(
+                f"Cannot evaluate {expression!r}: {listing(text)} holds text or categories."
+            ) from error
         hint = " For a power, write ** and not ^." if "^" in expression else ""
         raise ModelError(f"Cannot evaluate {expression!r}: {error}.{hint}") from error
     if len(result.values) != len(table):
@@ -114,7 +119,11 @@ def _run(
     for variable, name in variables.items():
         if name in table.names:
             only_coded = re.match(rf"C\({variable}[,)]", source) is not None
-            scope[variable] = _operand(table[name], only_coded, booleans)
+            column = table[name]
+            # `status == 2` would be false in every row of text. A method may be converting it.
+            if isinstance(column, Factor) and not only_coded and f"{variable}." not in source:
+                refuse_doubtful_text(name, column.used())
+            scope[variable] = _operand(column, only_coded, booleans)
     with np.errstate(all="ignore"):  # the caller names the row of any value that is not finite
         result = stateful_eval(source, scope, None, state, None)
     if isinstance(result, Evaluated):

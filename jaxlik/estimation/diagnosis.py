@@ -7,7 +7,7 @@ import numpy as np
 from jaxlik.arrays import EPSILON, Floats, Mask
 from jaxlik.estimation import kinks
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
-from jaxlik.estimation.flatness import classify, overflowed
+from jaxlik.estimation.flatness import classify, overflowed, saturated
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
 from jaxlik.estimation.regularity import is_settled, regular_basis
 from jaxlik.optimize import loop
@@ -35,11 +35,18 @@ class Diagnosis:
             return self._examine(run, may_climb=True)
 
     def _examine(self, run: Run, may_climb: bool) -> Estimate:
+        if run.stop is Stop.UNBOUNDED or 1e100 < run.expansion.value < np.inf:
+            return verdict(run, Status.DIVERGED, cause=Cause.UNBOUNDED)
         if not run.expansion.finite:
             return _gave_up(run)
         if unbounded := self._unbounded(run):
             return unbounded
-        run, frame = self._refine(self._within_range(run))
+        run = self._within_range(run)
+        frame = frame_at(self.objective, run.theta, run.expansion)
+        if runaway := saturated(self.objective, run, frame, self.start, self.constraints):
+            return runaway
+        if not kinks.straight(run.expansion).any():
+            run, frame = self._refine(run, frame)
         if unbounded := self._unbounded(run):
             return unbounded
         estimate = self._smooth(run, frame)
@@ -53,11 +60,17 @@ class Diagnosis:
         if len(run.theta) > kinks.MOST_PARAMETERS:
             return estimate or _gave_up(run)
         roughness = kinks.Roughness(self.objective, run.theta, run.expansion)
+        if may_climb and run.stop is Stop.STALLED:
+            roughness.rough |= kinks.straight(run.expansion)
         if not roughness.rough.any():
             return estimate or _gave_up(run)
         if may_climb:
             return self._examine(kinks.climb(self.objective, run, roughness), may_climb=False)
-        return kinks.nonsmooth(self.objective, run, roughness)
+        return (
+            kinks.nonsmooth(self.objective, run, roughness)
+            if roughness.is_summit()
+            else _gave_up(run)
+        )
 
     def _within_range(self, run: Run) -> Run:
         """A long step towards a limit can land where every derivative has underflowed."""
@@ -70,9 +83,8 @@ class Diagnosis:
         same = expansion.finite and expansion.value > run.expansion.value - 1e-9
         return replace(run, theta=theta, expansion=expansion) if same else run
 
-    def _refine(self, run: Run) -> tuple[Run, Frame]:
+    def _refine(self, run: Run, frame: Frame) -> tuple[Run, Frame]:
         """Go on in whitened coordinates, with the weak directions held, until nothing is gained."""
-        frame = frame_at(self.objective, run.theta, run.expansion)
         for _ in range(_ROUNDS):
             if (
                 frame.decrement <= max(TOLERANCE**2, frame.floor / 100)
@@ -119,7 +131,8 @@ class Diagnosis:
             )
         # A standard error below the spacing of floats means that some rows are fitted exactly.
         spiked = (curvatures * (EPSILON * theta) ** 2 > 0.5) | (curvatures > 1e250)
-        if spiked.any() and (scales := self._sharpening(run, spiked, moved > _FAR)).any():
+        far = (moved > _FAR) | (self.constraints.limited & (np.abs(theta) > _FAR))
+        if spiked.any() and (scales := self._sharpening(run, spiked, far)).any():
             return self._holding(run, spiked | scales, Status.DIVERGED, Cause.COLLAPSE)
         rising = (
             run.expansion.score * np.where(self.constraints.limited, np.sign(theta), theta) > 0.01
@@ -139,7 +152,9 @@ class Diagnosis:
         sharpness, found = np.abs(np.diag(run.expansion.information))[spiked], np.zeros_like(spiked)
         for index in np.flatnonzero(candidates & (np.abs(run.theta) < 1000))[:20]:
             theta = run.theta.copy()
-            theta[index] -= np.sign(theta[index] - self.start[index])
+            theta[index] -= np.sign(
+                theta[index] - self.start[index] * (not self.constraints.limited[index])
+            )
             information = self.objective.expand(theta, True).information
             found[index] = (np.abs(np.diag(information))[spiked] < 0.7 * sharpness).any()  # type: ignore[arg-type]
         return found

@@ -48,8 +48,10 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
         _workload(problem), subsample=None if problem.definition.joint else target.on_subsample
     )
 
-    def solve_from(point: Floats) -> Estimate:
-        return solve(target.objective, point, layout.constraints, options, workload, target.verify)
+    def solve_from(point: Floats, reached: Floats | None = None) -> Estimate:
+        return solve(
+            target.objective, point, layout.constraints, options, workload, target.verify, reached
+        )
 
     estimate = solve_from(theta)
     if (
@@ -62,7 +64,7 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
         notes.append(
             "The start was moved, because the likelihood or its slope was not finite there"
         )
-    if not estimate.bounded or estimate.cause is Cause.EDGE:
+    if options.max_iter is None and (not estimate.bounded or estimate.cause is Cause.EDGE):
         estimate = _past_saturation(target, estimate, theta, solve_from)
     ends: tuple[End, ...] = (End(_with_sign_checked(target, estimate, theta), theta),)
     if starts is not None:
@@ -80,13 +82,18 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
 def _past_saturation(
     target: Target, estimate: Estimate, start: Floats, solve_from: Callable[[Floats], Estimate]
 ) -> Estimate:
-    """What stopped the climb may be only `0 * log(0)`, where a probability has rounded to one."""
+    """What stopped the climb may be only arithmetic, where a probability has rounded to one."""
     likelihood, unguarded = target.likelihood, target.likelihood.plan
-    beyond = estimate.theta + (estimate.theta - start) / 100
-    if unguarded.forward or not np.isnan(likelihood.expand(beyond, False).value):
+    if len(start) > MOST_DENSE or estimate.cause in (Cause.COLLAPSE, Cause.UNBOUNDED):
         return estimate
+    beyond = estimate.theta + (estimate.theta - start) / 100
+    before = likelihood.expand(beyond, True)
     likelihood.guard()
-    if likelihood.expand(beyond, False).finite:
+    after = likelihood.expand(beyond, True)
+    unchanged = before.finite and np.allclose(
+        np.asarray(before.information), np.asarray(after.information), 1e-6, 0
+    )
+    if after.finite and not unchanged:
         return solve_from(start)
     likelihood.plan = unguarded
     return estimate

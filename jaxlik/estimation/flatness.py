@@ -1,11 +1,13 @@
 """Tells why a maximum has weak directions, by moving along them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
-from jaxlik.estimation.frame import Frame, frame_at
-from jaxlik.estimation.regularity import whitener
+from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
+from jaxlik.estimation.regularity import is_settled, whitener
 from jaxlik.optimize.loop import Run
 from jaxlik.optimize.objective import Objective
 from jaxlik.parameters.layout import Constraints
@@ -33,8 +35,15 @@ def classify(
 
     basis = np.column_stack([frame.weak, frame.regular]) * frame.scale[:, None]
     flagged = spread.of(np.eye(size))[1]
-    for path in paths:
-        move = frame.weak @ np.linalg.solve(basis, path * frame.scale)[:weak] * flagged
+
+    def weak_part(path: Floats) -> Floats:
+        return frame.weak @ np.linalg.solve(basis, path * frame.scale)[:weak] * flagged
+
+    # No curvature is not the same as no slope.
+    uphill = weak_part(np.sign(run.expansion.score) * 1e-3 * np.maximum(np.abs(run.theta), 1))
+    if change(uphill) > 100 * tolerance:
+        return None
+    for move in map(weak_part, paths):
         # A parameter at a limit may leave others with no effect, and those wander at random.
         for trial in (move, move * constrained) if (move * constrained).any() else (move,):
             ahead, behind = change(trial), change(-trial)
@@ -73,6 +82,33 @@ def _runaway(
     return verdict(
         run, Status.DIVERGED, spread, rank=max(rank, spread.regular.shape[1] + 1), direction=move
     )
+
+
+def saturated(
+    objective: Objective, run: Run, frame: Frame, start: Floats, constraints: Constraints
+) -> Estimate | None:
+    """An estimate that has run so far that its curvature is rounding noise, of either sign."""
+    earlier = objective.expand(start, True)
+    if earlier.information is None or not earlier.finite or not frame.signs.size:
+        return None
+    ratios, vectors = np.linalg.eigh(
+        np.nan_to_num(frame.regular.T @ earlier.information @ frame.regular)
+    )
+    faded = np.abs(ratios) > 1e9
+    if not faded.any():
+        return None
+    kept, basis = vectors[:, ~faded], frame.regular @ vectors
+    signs = np.diag(kept.T @ (frame.signs[:, None] * kept))
+    weak = np.column_stack([frame.weak, basis[:, faded]])
+    frame = replace(
+        frame, slopes=frame.slopes @ kept, regular=basis[:, ~faded], signs=signs, weak=weak
+    )
+    if not is_settled(frame.decrement, frame.floor):
+        return None
+    frame, _ = without_drift(objective, frame)
+    estimate = classify(objective, run, frame, [run.theta - start], constraints)
+    runaway = estimate is not None and estimate.status is not Status.UNIDENTIFIED
+    return estimate if runaway and is_quadratic(objective, frame) else None
 
 
 def overflowed(objective: Objective, run: Run, start: Floats) -> Estimate | None:

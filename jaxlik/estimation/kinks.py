@@ -1,6 +1,7 @@
 """Finds and climbs maxima that derivatives cannot: at kinks, steps and edges of the support."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from jaxlik.optimize.trust_region import Settings
 
 MOST_PARAMETERS = 100  # each one costs several passes to examine
 _MOST_FOR_SIMPLEX = 12
+
+
+def straight(expansion: Expansion) -> Mask:
+    """The coordinates with a slope and no curvature. Only a kink can end their climb."""
+    assert expansion.information is not None
+    return (np.diag(expansion.information) == 0) & (expansion.score != 0)
 
 
 class Roughness:
@@ -44,7 +51,12 @@ class Roughness:
             behind, ahead = self.at(index, -length), self.at(index, length)
             if not (behind.finite and ahead.finite):
                 return "edge"
-            if min(behind.value, ahead.value) < self.here.value - 0.01:
+            smooth_fall = (
+                10 * length * (abs(self.here.score[index]) + length * abs(self.curvatures[index]))
+            )
+            if min(behind.value, ahead.value) < self.here.value - smooth_fall - 1e4 * negligible(
+                self.here.value
+            ):
                 return "step"
             expected = 2 * length * self.curvatures[index]
             jumps.append((behind.score[index] - ahead.score[index] - expected) / self.scale[index])
@@ -59,6 +71,12 @@ class Roughness:
         changes -= self.here.value
         falls = ~(changes > -tolerance)
         return "step" if falls.any(axis=1).all() or (changes > tolerance).any() else "smooth"
+
+    def is_summit(self) -> bool:
+        """Whether no short move in one coordinate gains anything."""
+        bar, widths = self.here.value + 1000 * negligible(self.here.value), self.widths()
+        moves = product(range(len(widths)), (-0.01, -1e-4, 1e-4, 0.01))
+        return not any(self.at(index, share * widths[index]).value > bar for index, share in moves)
 
     def widths(self) -> Floats:
         """For each coordinate, a distance over which the log-likelihood falls by one or two."""

@@ -54,9 +54,9 @@ def starting_points(
 
 
 def distinct_ends(
-    target: Target, first: End, points: Floats, finish: Callable[[Floats], Estimate]
+    target: Target, first: End, points: Floats, finish: Callable[[Floats, Floats], Estimate]
 ) -> tuple[End, ...]:
-    """The best end comes first. `finish` solves from a point, and gives the verdict."""
+    """The best end comes first. `finish(start, reached)` ends a climb and gives its verdict."""
     ends = [first]
     batches = (
         np.array_split(points, 1 + points.size * points.shape[1] // _BATCH_CELLS)
@@ -69,7 +69,7 @@ def distinct_ends(
         ):
             known = _among(ends, theta, value, None)
             if known is None:
-                estimate = finish(theta)
+                estimate = finish(start, theta)
                 known = _among(ends, estimate.theta, estimate.value, estimate.status)
             if known is None:
                 ends.append(End(estimate, start))

@@ -24,7 +24,7 @@ MOST_PARAMETERS = 200_000
 _STEPS = {"newton": 2000, "bfgs": 5000, "lbfgs": 20_000}
 _OPTAX_STEPS = 20_000
 _ROUNDS = 30
-_LEG = 500  # L-BFGS steps between rescalings
+_LEG = 500  # L-BFGS steps between rescalings; BFGS gets ten for each parameter
 
 
 @dataclass(frozen=True)
@@ -147,11 +147,11 @@ def _quasi_newton(objective: Objective, start: Floats, options: Options) -> Run:
     """Second derivatives set the units and check the answer. They never give a step."""
     run, scale, _ = _survey(objective, _unstarted(objective, start, options), options)
     tolerance, taken = TOLERANCE / 100, 0
-    for _ in range(_ROUNDS + options.steps // _LEG):
+    for _ in range(_ROUNDS + options.steps // 100):
         # After a false stop the run goes on with what it has learned; otherwise it starts anew.
         resumed, previous = run.stop is Stop.FLAT, run
         dense, steps = options.name == "bfgs", options.steps - taken
-        steps = steps if dense else min(steps, _LEG)
+        steps = min(steps, 100 + 10 * len(start) if dense else _LEG)
         run = loop.quasi_newton(objective, run, None if resumed else scale, dense, steps, tolerance)
         taken += run.iterations
         run, scale, decrement = _survey(objective, run, options)

@@ -24,7 +24,7 @@ from jaxlik.optimize.trust_region import Settings
 from jaxlik.parameters.layout import Constraints
 
 # Where the first path goes astray, a second that starts with short steps often does not.
-_CAUTIOUS = (Settings(memory=0.0, reach=0.3), Settings(memory=1.0, reach=0.01))
+_CAUTIOUS = (Settings(memory=0.0, reach=0.3, side=-1.0), Settings(memory=1.0, reach=0.01))
 
 
 def solve(
@@ -34,8 +34,12 @@ def solve(
     options: Options,
     workload: Workload,
     verify: Callable[[], None] = lambda: None,
+    reached: Floats | None = None,
 ) -> Estimate:
-    """`verify` is called before any later return to the data."""
+    """`verify` is called before any later return to the data.
+
+    `reached` is where a climb from `start` has already got to. It is then only finished.
+    """
     size, newton = len(start), options.name == "newton"
 
     def judge(run: Run) -> Estimate:
@@ -53,17 +57,23 @@ def solve(
         return Diagnosis(objective, start, constraints, steps).of(run)
 
     with _quiet_blas(size):
-        run = search(objective, start, options, workload)
+        run = search(objective, start if reached is None else reached, options, workload)
         if options.defers_information(size):
             return _without_information(objective, run, judge, verify)
         best = judge(run)
-        for settings in _CAUTIOUS if newton and options.max_iter is None else ():
+        for settings in (
+            _CAUTIOUS if newton and options.max_iter is None and reached is None else ()
+        ):
             if not _worth_retrying(best, workload):
                 break
             other = judge(
                 loop.polish(objective, loop.newton(objective, start, options.steps, settings))
             )
-            best = other if is_better(other, best) else best
+            # Far out on a slope without end, rounding noise can look higher than the supremum.
+            if is_better(other, best) and (
+                not best.bounded or other.status in (Status.CONVERGED, best.status)
+            ):
+                best = other
     return best
 
 

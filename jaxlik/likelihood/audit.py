@@ -20,7 +20,7 @@ def treats_a_row_as_a_column(graph: Graph, by_row: tuple[Node, ...], rows: int) 
     """`d.x.mean()` of one row is just `d.x`, so such a density runs, and is wrong."""
     rowwise = graph.downstream(by_row)
     if any(
-        "roll" in name and node in rowwise and not graph.types[node].shape
+        "roll" in name and node in rowwise and graph.types[node].size == 1
         for name, node in graph.calls
     ):
         return True

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -113,13 +114,27 @@ class Graph:
                 needed.update(node for node in step.inputs if node not in known)
         return steps[::-1]
 
+    def _softplus_of(self, step: Step) -> Node:
+        """The x of `log(1 + exp(x))`, whose second derivative JAX loses past 354; else -1."""
+        inner = self.producer.get(step.inputs[0]) if step.name in ("log", "log1p") else None
+        if inner and step.name == "log":
+            others = [node for node in inner.inputs if np.any(self._literals.get(node) != 1)]
+            inner = (
+                self.producer.get(others[0]) if (inner.name, len(others)) == ("add", 1) else None
+            )
+        return inner.inputs[0] if inner and inner.name == "exp" else -1
+
     def evaluate(self, wanted: Sequence[Node], known: Mapping[Node, Any]) -> list[Any]:
         values = {**self._literals, **known}
         for step in self.steps_for(wanted, known):
             operands = [values[node] for node in step.inputs]
             bind = partial(step.primitive.bind, **step.primitive.get_bind_params(step.params))
             guard = guards.BY_PRIMITIVE.get(step.name) if self._guarded else None
-            results = guard(bind, *operands) if guard else bind(*operands)
+            results: Any
+            if self._guarded and (exponent := self._softplus_of(step)) in values:
+                results = jax.nn.softplus(values[exponent])
+            else:
+                results = guard(bind, *operands) if guard else bind(*operands)
             results = results if step.primitive.multiple_results else [results]
             for node, result in zip(step.outputs, results, strict=True):
                 values.setdefault(node, result)

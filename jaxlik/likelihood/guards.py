@@ -34,4 +34,6 @@ def certainty(log_density: Array) -> Array:
 @certainty.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (value,), (slope,) = primals, tangents
-    return certainty(value), jnp.where((value == 0) & jnp.isnan(slope), 0.0, slope)
+    return certainty(value), jnp.where(
+        (jnp.abs(value) < 1e-100) & ~(jnp.abs(slope) > 1e-90), 0.0, slope
+    )

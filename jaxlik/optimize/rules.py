@@ -33,7 +33,8 @@ def gain_ratio(before: Array, after: Array, slopes: Array, predicted: Array, flo
     """
     actual, by_slopes = (after - before) / predicted, slopes / predicted
     noise = 1e-4 + 1e-12 * jnp.abs(before) + 30 * jnp.sqrt(floor)
-    trusted = (predicted < noise) & (after - before > -noise) & (jnp.abs(by_slopes - 1) < 0.9)
+    max_loss = jnp.where(predicted < 1e-6, 100 * noise, noise)  # huge counts cancel that badly
+    trusted = (predicted < noise) & (after - before > -max_loss) & (jnp.abs(by_slopes - 1) < 0.9)
     return jnp.where(trusted, by_slopes, actual)
 
 

@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     floor: float = 0.0  # the resolution of coordinates that this optimizer does not see
     memory: float = 0.5  # the most that a scale may shrink in one step
     reach: float = 10.0  # sets the first radius
+    side: float = 1.0  # -1 leaves a saddle by its other side
 
 
 def padded(array: Floats) -> Floats:
@@ -93,7 +94,7 @@ def update(
     state: State, value: Array, score: Array, information: Array | None, settings: Array
 ) -> State:
     """`settings` is a `Settings` as an array. If the new state is `UNBENT`, call `bend` on it."""
-    tolerance, outer_floor, memory, reach = settings
+    tolerance, outer_floor, memory, reach, _ = settings
     step, first = state.trial - state.theta, state.value == -jnp.inf
     finite = jnp.isfinite(value + score.sum() + (0 if information is None else information.sum()))
     slopes = (state.score + score) @ step / 2
@@ -200,7 +201,9 @@ def bend(state: State, settings: Array) -> State:
     decrement = jnp.sum(slopes**2 / values)
     # At a saddle the slope is no guide, but the negative curvature is.
     saddle = (signed[0] < -1e-7 * largest) & (decrement < jnp.maximum(state.floor, 1e-6))
-    escape = jnp.zeros_like(move).at[0].set(jnp.where(slopes[0] < 0, -radius, radius))
+    escape = (
+        jnp.zeros_like(move).at[0].set(jnp.where(slopes[0] < 0, -radius, radius) * settings[-1])
+    )
     move = jnp.where(saddle, escape, move)
     predicted = slopes @ move - jnp.where(saddle, signed, values) @ move**2 / 2
     decrement = jnp.where(jnp.isfinite(state.decrement), state.decrement, decrement)
