@@ -143,6 +143,7 @@ def changed(frame, name, row, value):
         (lambda f: changed(f, "lwt", 7, np.inf), "'lwt' is inf in row 7"),
         (lambda f: changed(f, "race", 7, None), "'race' has no value in row 7"),
         (lambda f: changed(f, "race", 7, "White "), "'race'.*case or spaces"),
+        (lambda f: changed(f, "race", 7, "\uff57hite\u200b"), "'race'.*encoding"),
         (lambda f: changed(f, "lwt", 7, "n/a"), "'lwt'.*row 7 is 'n/a'"),
         (
             lambda f: changed(f.astype({"lwt": str}), "lwt", 7, "unknown"),

@@ -38,7 +38,8 @@ def check(
     with np.errstate(all="ignore"):
         normalization, passes = check_normalization(target, points, rows, support)
         derivatives = check_derivatives(target, points)
-        verdicts = [tuple(check_companions(problem, way, points, rows)) for way in passes or [None]]
+        ways: list[Any] = [*passes] or [None]
+        verdicts = [tuple(check_companions(problem, way, points, rows)) for way in ways]
     companions = min(verdicts, key=lambda findings: len(Report(findings).failed))
     return Report(
         (Finding("evaluation", "passed", detail), derivatives, normalization, *companions)

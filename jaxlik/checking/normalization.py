@@ -66,7 +66,7 @@ def _indicators(target: Target) -> dict[str, Floats]:
 def check_normalization(
     target: Target, points: Mapping[str, Floats], rows: Indices, support: tuple[float, float] | None
 ) -> tuple[Finding, list[Attempt]]:
-    """Also returns the ways in which it passed: a smooth density can both sum and integrate to one."""
+    """Also returns the ways it passed in: a smooth density can both sum and integrate to one."""
     problem = target.problem
     if problem.definition.joint:
         return Finding(CHECK, "skipped", "A joint density cannot be integrated row by row."), []

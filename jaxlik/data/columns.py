@@ -4,6 +4,7 @@ import datetime
 import decimal
 import numbers
 import re
+import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -225,9 +226,11 @@ def refuse_doubtful_text(name: str, factor: Factor) -> None:
         )
     seen: dict[str, str] = {}
     for level in levels:
-        twin = seen.setdefault(" ".join(level.casefold().split()), level)
+        plain = unicodedata.normalize("NFKC", level).casefold()
+        visible = "".join(c for c in plain if c.isprintable() or c.isspace())
+        twin = seen.setdefault(" ".join(visible.split()), level)
         if twin != level:
             raise DataError(
                 f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only by "
-                f"case or spaces. Spell them alike. {remedy}"
+                f"case or spaces, or in their encoding. Spell them alike. {remedy}"
             )

@@ -31,8 +31,11 @@ class Diagnosis:
     steps: int  # the most Newton steps in all; 0 if the method takes none
 
     def of(self, run: Run) -> Estimate:
-        with np.errstate(all="ignore"):
-            return self._examine(run, may_climb=True)
+        try:
+            with np.errstate(all="ignore"):
+                return self._examine(run, may_climb=True)
+        except np.linalg.LinAlgError:  # the numbers there have overflowed
+            return _gave_up(run)
 
     def _examine(self, run: Run, may_climb: bool) -> Estimate:
         if run.stop is Stop.UNBOUNDED or 1e100 < run.expansion.value < np.inf:

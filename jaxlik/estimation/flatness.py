@@ -34,10 +34,12 @@ def classify(
         return objective.expand(run.theta + move, False).value - run.expansion.value
 
     basis = np.column_stack([frame.weak, frame.regular]) * frame.scale[:, None]
+    lengths = np.linalg.norm(basis, axis=0)
+    inverse = np.linalg.pinv(basis / lengths) / lengths[:, None]
     flagged = spread.of(np.eye(size))[1]
 
     def weak_part(path: Floats) -> Floats:
-        return frame.weak @ np.linalg.solve(basis, path * frame.scale)[:weak] * flagged
+        return frame.weak @ (inverse[:weak] @ (path * frame.scale)) * flagged
 
     # No curvature is not the same as no slope.
     uphill = weak_part(np.sign(run.expansion.score) * 1e-3 * np.maximum(np.abs(run.theta), 1))

@@ -1,5 +1,6 @@
 """Finds and climbs maxima that derivatives cannot: at kinks, steps and edges of the support."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
 
@@ -102,15 +103,40 @@ def climb(objective: Objective, run: Run, roughness: Roughness) -> Run:
         value = objective.expand(theta + widths * move, False).value
         return -value if np.isfinite(value) else np.inf
 
-    for attempt in range(6 if size <= _MOST_FOR_SIMPLEX else 0):
-        simplex = np.vstack([np.zeros(size), np.eye(size) * (-1) ** attempt])
-        options = {"initial_simplex": simplex, "xatol": 1e-9, "fatol": 1e-10, "maxfev": 500 * size}
-        before = loss(simplex[0])
-        found = scipy.optimize.minimize(loss, simplex[0], method="Nelder-Mead", options=options)
-        theta = theta + widths * found.x
-        if attempt and before - found.fun < 1e-8:
+    for attempt in range(6):
+        before = loss(np.zeros(size))
+        theta = theta + widths * _by_coordinate(loss, size)
+        if size <= _MOST_FOR_SIMPLEX:
+            simplex = np.vstack([np.zeros(size), np.eye(size) * (-1) ** attempt])
+            options = {
+                "initial_simplex": simplex,
+                "xatol": 1e-9,
+                "fatol": 1e-10,
+                "maxfev": 500 * size,
+            }
+            theta = (
+                theta
+                + widths
+                * scipy.optimize.minimize(loss, simplex[0], method="Nelder-Mead", options=options).x
+            )
+        if before - loss(np.zeros(size)) < (1e-8 if size <= _MOST_FOR_SIMPLEX else 1e-3):
             break
     return replace(run, theta=theta, expansion=objective.expand(theta, True))
+
+
+def _by_coordinate(loss: Callable[[Floats], float], size: int) -> Floats:
+    """A simplex flattens against an edge. Moves in one coordinate slide along it."""
+    at = np.zeros(size)
+    least = loss(at)
+    for unit in np.eye(size):
+        length = 1.0
+        while 1e-10 < length < 1e10:
+            value, side = min((loss(at + side * length * unit), side) for side in (-1, 1))
+            if value < least:
+                at, least, length = at + side * length * unit, value, length * 2
+            else:
+                length /= 8
+    return at
 
 
 def nonsmooth(objective: Objective, run: Run, roughness: Roughness) -> Estimate:
