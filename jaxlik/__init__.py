@@ -2,9 +2,11 @@
 
 from jaxlik import families, special
 from jaxlik.arrays import enable_float64
+from jaxlik.comparison import backward, compare, lr_test
 from jaxlik.errors import DataError, Error, FitWarning, ModelError
 from jaxlik.families import Family
-from jaxlik.fit import Fit, lr_test
+from jaxlik.fit import Fit
+from jaxlik.loading import load
 from jaxlik.model import Model
 from jaxlik.models.glm import glm
 from jaxlik.parameters.specs import bounded, covariance, fixed, linear, ordered, positive, simplex
@@ -20,12 +22,15 @@ __all__ = [
     "FitWarning",
     "Model",
     "ModelError",
+    "backward",
     "bounded",
+    "compare",
     "covariance",
     "families",
     "fixed",
     "glm",
     "linear",
+    "load",
     "logs",
     "lr_test",
     "ordered",

@@ -1,24 +1,45 @@
-"""The result of fitting a model."""
+"""The result of fitting a model. Every method hands its work to `inference`."""
 
 import math
+import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.special
 
+from jaxlik import plotting
 from jaxlik.arrays import Floats
-from jaxlik.errors import Error, ModelError
+from jaxlik.errors import Error, FitWarning, ModelError
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.explanation import explain
 from jaxlik.estimation.fitting import Solution
-from jaxlik.inference import delta, intervals, ratios, residuals, tests
+from jaxlik.inference import (
+    covariances,
+    curves,
+    delta,
+    effects,
+    intervals,
+    pictures,
+    prediction,
+    profiling,
+    ratios,
+    residuals,
+    selection,
+    tests,
+)
+from jaxlik.inference.bootstrap import Bootstrap, bootstrap
+from jaxlik.inference.coverage import Coverage, coverage
+from jaxlik.inference.outcome import TestResult
+from jaxlik.inference.simulation import Simulation, simulate
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
-from jaxlik.summary import Summary
+from jaxlik.storage.saving import save
+from jaxlik.summary import Summary, remarks, summarize
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,6 +47,7 @@ class Fit:
     """Estimates, their uncertainty, and the verdict on them. Made by `Model.fit`; immutable."""
 
     _solution: Solution
+    _path: pd.DataFrame | None = None
 
     @property
     def _layout(self) -> Layout:
@@ -49,6 +71,11 @@ class Fit:
         """The name of every scalar, in the order of `cov` and `table`."""
         return list(self._layout.labels)
 
+    @property
+    def terms(self) -> list[str]:
+        """The terms of the main predictor (without one, of all), other than the intercept."""
+        return list(selection.selected_terms(self._solution.problem))
+
     @cached_property
     def params(self) -> Values:
         """The estimates on the natural scale, by parameter or by label."""
@@ -61,7 +88,7 @@ class Fit:
 
     @property
     def cov(self) -> pd.DataFrame:
-        """The covariance of the estimates, from the observed information."""
+        """The covariance of the estimates. See `with_cov`."""
         root = self._root()
         return pd.DataFrame(root @ root.T, self.labels, self.labels)
 
@@ -82,15 +109,18 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. It counts the free parameters that the data identify."""
-        return 2 * self._solution.estimate.rank - 2 * self.loglik
+        """Akaike's criterion, over the free parameters that the data identify."""
+        return (
+            math.nan
+            if self._solution.problem.rows.sampling
+            else 2 * (self._solution.estimate.rank - self.loglik)
+        )
 
-    @property
+    @cached_property
     def bic(self) -> float:
         """Schwarz's criterion, with `nobs` as its n. NaN if the density reads no data."""
-        if not self._solution.problem.wiring.fields:
-            return math.nan
-        return math.log(self.nobs) * self._solution.estimate.rank - 2 * self.loglik
+        price = math.log(self.nobs) if self._solution.problem.wiring.fields else math.nan
+        return self.aic + (price - 2) * self._solution.estimate.rank
 
     @property
     def iterations(self) -> int:
@@ -123,10 +153,7 @@ class Fit:
 
     @property
     def maxima(self) -> pd.DataFrame:
-        """The distinct points at which the starts ended, this fit's first.
-
-        The columns are `objective`, `status`, `starts` (how many ended there), and the labels.
-        """
+        """Where the starts ended, this fit first: `objective`, `status`, `starts`, the labels."""
         rows = [
             [
                 end.estimate.value,
@@ -138,108 +165,210 @@ class Fit:
         ]
         return pd.DataFrame(rows, columns=["objective", "status", "starts", *self.labels])
 
+    @property
+    def path(self) -> pd.DataFrame:
+        """The steps by which `jl.backward` reached this fit."""
+        if self._path is None:
+            raise AttributeError("Only a fit from jl.backward has a path.")
+        return self._path.copy()
+
     @cached_property
     def deviance(self) -> float:
         """A family's deviance, unscaled: for the normal, the residual sum of squares."""
         return residuals.deviance(self._solution)
 
-    def residuals(self, kind: str = "response") -> pd.Series:
-        """ "response", "pearson" or "deviance" residuals by row of the data; NaN in unused rows."""
-        return residuals.by_given_row(
-            self._solution.problem, residuals.residuals(self._solution, kind)
-        )
-
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """By label: `estimate`, `se`, `z`, `pvalue`, and the Wald limits `lower` and `upper`."""
-        estimate, se, (low, high) = self._entries, self._errors, self._layout.limits
-        testable = (low < 0) & (high > 0) & (se > 0)
-        z = np.divide(estimate, se, out=np.full(len(se), np.nan), where=testable)
-        lower, upper = intervals.wald_limits(estimate, se, level, low, high)
-        pvalue = 2 * scipy.special.ndtr(-np.abs(z))
-        columns = {
-            "estimate": estimate,
-            "se": se,
-            "z": z,
-            "pvalue": pvalue,
-            "lower": lower,
-            "upper": upper,
-        }
-        return pd.DataFrame(columns, self.labels)
+        estimate, se, (low, high), dof = (
+            self._entries,
+            self._errors,
+            self._layout.limits,
+            self._solution.covariance.dof,
+        )
+        z = np.divide(
+            estimate, se, out=np.full(len(se), np.nan), where=(low < 0) & (high > 0) & (se > 0)
+        )
+        limits = intervals.wald_limits(
+            estimate, se, intervals.critical_value(level, dof), low, high
+        )
+        values = np.column_stack([estimate, se, z, intervals.two_sided(z, dof), *limits])
+        return pd.DataFrame(
+            values, self.labels, ["estimate", "se", "z", "pvalue", "lower", "upper"]
+        )
 
     def confint(
         self, labels: str | Iterable[str] | None = None, level: float = 0.95, method: str = "wald"
     ) -> pd.DataFrame:
-        """`lower` and `upper` for some labels or parameters, or for all."""
-        intervals.require_wald(method)
+        """`lower` and `upper`, by "wald" or "profile", for some labels or parameters, or all."""
         if labels is not None and not isinstance(labels, Iterable):
             raise ModelError(f"confint takes labels first. For a level, write level={labels!r}.")
-        limits = self.table(level)[["lower", "upper"]]
-        if labels is None:
+        names = self.labels if labels is None else [labels] if isinstance(labels, str) else labels
+        limits = self.table(level).iloc[
+            [i for name in names for i in self._layout.positions(name)], -2:
+        ]
+        if not intervals.is_profile(method):
             return limits
-        names = [labels] if isinstance(labels, str) else labels
-        return limits.iloc[[i for name in names for i in self._layout.positions(name)]]
+        paths = profiling.label_paths(self._solution, list(limits.index))
+        ends = profiling.profile_limits(self._solution, paths, level)
+        return limits.where(np.array([[path is None] * 2 for path in paths]), ends)
+
+    def profile(self, target: Any, level: float = 0.95) -> curves.Profile | curves.Contour:
+        """The profile curve of a label or a function `fn(p)`, or the contours of two labels."""
+        return curves.profile(self._solution, target, level)
 
     def derive(self, fn: Callable[[Any], Any]) -> delta.Derived:
-        """The estimate and delta-method standard error of any scalar or array `fn(p)`."""
+        """The estimate, standard error and intervals of any scalar or array `fn(p)`."""
         return delta.derive(self._solution, fn)
 
-    def test(self, hypothesis: Any, method: str = "wald") -> tests.TestResult:
-        """A "wald" or "lr" test.
+    def test(self, hypothesis: Any, method: str = "wald") -> TestResult:
+        """A "wald", "lr" or "score" test.
 
         The hypothesis is `{label: value}`, a list of terms or labels to set to zero, or a
         function `fn(p)` that is zero under the null.
         """
         return tests.run_test(self._solution, hypothesis, method)
 
-    def odds_ratios(
-        self, per: Mapping[str, float] | None = None, level: float = 0.95
+    def test_terms(self, method: str = "wald") -> pd.DataFrame:
+        """`statistic`, `df` and `pvalue` for each term, after all that do not contain it."""
+        return selection.term_table(self._solution, method)
+
+    def with_cov(
+        self, kind: str = "observed", cluster: Any = None, small_sample: bool = False
+    ) -> "Fit":
+        """This fit with the "observed", "expected", "opg" or "sandwich" covariance.
+
+        Args:
+            kind: Used in every Wald-type result, and in the score test.
+            cluster: For a sandwich, a column of the fitted data or an array of labels.
+            small_sample: Multiply by n/(n-k), and use t and F distributions.
+        """
+        clusters = covariances.read_clusters(self._solution, cluster)
+        covariance = covariances.choose_covariance(self._solution, kind, clusters, small_sample)
+        fit = replace(self, _solution=replace(self._solution, covariance=covariance))
+        fit.__dict__.update(
+            {
+                k: v
+                for k, v in self.__dict__.items()
+                if k in ("loglik", "bic", "message", "deviance")
+            }
+        )
+        return fit
+
+    def predict(
+        self, new: Any = None, what: Any = "mean", at: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """`estimate`, `lower` and `upper` for each logit coefficient; `per` sets increments."""
-        return ratios.odds_ratios(self._solution.problem, self.table(level), per)
+        """`estimate`, `se`, `lower` and `upper` for each row of new data, or of the fitted data.
+
+        Args:
+            new: A table. Rows that lack a value which is needed give NaN.
+            what: "mean", "link", a parameter's name, a function `fn(p, d)`, or one of
+                "quantile", "survival" and "probability".
+            at: For the last three: a number, one for each row, or a column's name.
+            level: Of the limits.
+        """
+        return prediction.predict(self._solution, new, what, at, level)
+
+    def prediction_interval(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """For a new observation in each row: its median as `estimate`, `lower` and `upper`."""
+        return prediction.prediction_interval(self._solution, new, level)
+
+    def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each variable's average effect on the mean: a slope, or a difference between levels."""
+        return effects.marginal_effects(self._solution, level)
+
+    def odds_ratios(
+        self,
+        per: Mapping[str, float] | None = None,
+        reference: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """For logit coefficients. `per` sets increments, and `reference` a factor's base level."""
+        return ratios.ratios(self._solution, "odds", per, reference, level)
+
+    def rate_ratios(
+        self,
+        per: Mapping[str, float] | None = None,
+        reference: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """As `odds_ratios`, for the log link of a count's mean or of your own density."""
+        return ratios.ratios(self._solution, "rate", per, reference, level)
+
+    def hazard_ratios(
+        self,
+        per: Mapping[str, float] | None = None,
+        reference: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """As `odds_ratios`, for the cloglog link, or the log link of your own density."""
+        return ratios.ratios(self._solution, "hazard", per, reference, level)
+
+    def residuals(self, kind: str = "response", seed: int = 0) -> pd.Series:
+        """By row of the data: "response", "pearson", "deviance" or "quantile" residuals."""
+        return self._solution.problem.rows.table.aligned(
+            residuals.residuals(self._solution, kind, seed)
+        )
+
+    def influence(self) -> pd.DataFrame:
+        """By row: how far one observation moves each label's estimate, and `cooks_distance`."""
+        return residuals.influence(self._solution)
+
+    def simulate(self, n: int = 1, seed: int = 0) -> Simulation:
+        """`n` new responses for each fitted row, drawn at the estimate."""
+        return simulate(self._solution, n, seed)
+
+    def bootstrap(
+        self, n: int = 1000, kind: str | None = None, seed: int = 0, cluster: Any = None
+    ) -> Bootstrap:
+        """`n` refits to "row" or "cluster" resamples, or to "parametric" simulations."""
+        return bootstrap(self._solution, n, kind, seed, cluster)
+
+    def coverage(
+        self, n: int = 1000, level: float = 0.95, method: str = "wald", seed: int = 0
+    ) -> Coverage:
+        """How often `confint` covers these estimates, in `n` data sets simulated from them."""
+        return coverage(self._solution, n, level, method, seed)
+
+    def plot_coefficients(
+        self, labels: str | Iterable[str] | None = None, level: float = 0.95, ax: Any = None
+    ) -> Any:
+        """Estimates with their Wald intervals."""
+        return plotting.coefficients(ax, self.table(level).loc[self.confint(labels).index], level)
+
+    def plot_fit(self, x: str | None = None, level: float = 0.95, ax: Any = None) -> Any:
+        """The mean against the variable `x` or, without one, the density, over the data."""
+        return (
+            pictures.plot_density(self._solution, level, ax)
+            if x is None
+            else pictures.plot_curve(self._solution, x, level, ax)
+        )
+
+    def plot_residuals(self, seed: int = 0, ax: Any = None) -> Any:
+        """Quantile residuals against normal quantiles."""
+        return plotting.quantiles(ax, residuals.residuals(self._solution, "quantile", seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, without its data, for `jl.load`."""
+        known = {
+            "loglik": self.loglik,
+            "bic": self.bic,
+            "message": self.message,
+            "_remarks": self._remarks,
+        }
+        if "deviance" in self.__dict__ or "deviance" in self._solution.problem.definition.residuals:
+            with suppress(Error):  # it may need data that are gone
+                known["deviance"] = self.deviance
+        save(path, self._solution, known, self._path)
 
     @cached_property
-    def _against_intercept(self) -> tuple[str, ...]:
-        problem = self._solution.problem
-        terms = (
-            list(problem.designs[problem.main].terms)
-            if problem.definition.regression and problem.main
-            else []
-        )
-        if "Intercept" not in terms or len(terms) == 1:
-            return ()
-        try:
-            outcome = self.test(
-                [f"{problem.main}.{term}" for term in terms if term != "Intercept"], "lr"
-            ).outcome
-        except Error as error:
-            outcome = f"not available. {error}"
-        return (f"LR test against the intercept alone: {outcome}",)
+    def _remarks(self) -> tuple[str, ...]:
+        return remarks(self._solution)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The verdict, the table and the measures of fit, for `print` or a notebook."""
-        solution, problem = self._solution, self._solution.problem
-        verdict = f"Status: {self.status} ({solution.options.name}, {self.iterations} iterations)"
-        above = (verdict,) if self.converged else (verdict, self.message)
-        measures = (
-            f"Observations {self.nobs:,}; log-likelihood {self.loglik:.6f}; AIC {self.aic:.3f}; "
-            f"BIC {self.bic:.3f}"
-        )
-        covariance = "observed information"
-        if problem.definition.penalty:
-            measures += f"; with the penalty {self.objective:.6f}"
-            covariance += ", the penalty's included"
-        below = (
-            measures,
-            f"Covariance: {covariance}; {100 * level:g}% Wald limits",
-            *self._against_intercept,
-        )
-        fixed = frozenset(np.array(self.labels)[~self._layout.estimated].tolist())
-        return Summary(
-            problem.definition.title,
-            (*above, *problem.notes, *solution.notes),
-            self.table(level),
-            fixed,
-            below,
+        measures = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
+        return summarize(
+            self._solution, self.table(level), level, self.message, measures, self._remarks
         )
 
     def __repr__(self) -> str:
@@ -249,8 +378,8 @@ class Fit:
         return self.summary()._repr_html_()
 
 
-def lr_test(null: Fit, full: Fit) -> tests.TestResult:
-    """The likelihood-ratio test of a fit against one of a larger model, on the same data."""
-    if not (isinstance(null, Fit) and isinstance(full, Fit)):
-        raise ModelError("lr_test compares two fits. Call .fit(data) on each model first.")
-    return tests.compare_fits(null._solution, full._solution)
+def announced(fit: Fit) -> Fit:
+    """The fit, after a warning to the caller's caller unless it has converged."""
+    if not fit.converged:
+        warnings.warn(f"Status '{fit.status}'. {fit.message}", FitWarning, stacklevel=3)
+    return fit

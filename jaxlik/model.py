@@ -1,6 +1,5 @@
 """A model: a log-density and its parameters, with no data."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,12 +7,12 @@ import pandas as pd
 
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
-from jaxlik.errors import FitWarning, ModelError
+from jaxlik.errors import ModelError
 from jaxlik.estimation import fitting
-from jaxlik.estimation.binding import bind
+from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
-from jaxlik.fit import Fit
+from jaxlik.fit import Fit, announced
 from jaxlik.inference.evaluation import Evaluation
 from jaxlik.parameters.specs import checked_specs
 
@@ -65,7 +64,7 @@ class Model:
             mean,
             logcdf,
             penalty,
-            residuals,
+            residuals=residuals,
         )
 
     @classmethod
@@ -83,6 +82,8 @@ class Model:
         *,
         start: Any = None,
         weights: Any = None,
+        sampling_weights: Any = None,
+        precision_weights: Any = None,
         method: Any = "newton",
         missing: str = "raise",
         max_iter: int | None = None,
@@ -95,19 +96,20 @@ class Model:
             data: A mapping of arrays, or a pandas, polars or Arrow table.
             start: Natural-scale values by name or label, in place of the declared ones.
             weights: How often each row occurred: a column name, an expression or an array.
-            method: "newton", "bfgs", "lbfgs" or an optax optimizer.
+            sampling_weights: Inverse chances of being sampled. They bring sandwich errors.
+            precision_weights: Divide a family's dispersion, as in weighted least squares.
+            method: "newton", "scoring", "bfgs", "lbfgs" or an optax optimizer.
             missing: "raise", or "drop" to leave out incomplete rows.
             max_iter: The most steps to take.
             starts: How many starts to try in all, or a list of further ones. See `Fit.maxima`.
             seed: For drawing those starts.
         """
         options = Options(method, max_iter)
-        problem = bind(self._definition, data, weights, missing, options.most_parameters)
+        inputs = weighted(self._definition, data, weights, sampling_weights, precision_weights)
+        problem = bind(*inputs, missing, options.most_parameters)
         solution = fitting.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
-        if not fit.converged:
-            warnings.warn(f"Status '{fit.status}'. {fit.message}", FitWarning, stacklevel=2)
-        return fit
+        return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
 
     def check(
         self,

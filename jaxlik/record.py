@@ -45,3 +45,10 @@ class Record:
 
     def __dir__(self) -> list[str]:
         return [name for name in self._names if name.isidentifier()]
+
+
+def replaced(record: Record, name: str, value: Any) -> Record:
+    """The record with one field set, which it need not have had."""
+    return Record(
+        record._kind, dict.fromkeys([*record, name]), lambda n: value if n == name else record[n]
+    )

@@ -1,4 +1,4 @@
-"""Renders a fit's summary as text and as HTML."""
+"""A fit's summary, as text and as HTML."""
 
 import html
 import textwrap
@@ -7,15 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jaxlik.errors import Error
+from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.fitting import Solution
+from jaxlik.inference.covariances import residual_dof
+from jaxlik.inference.intervals import critical_value
+from jaxlik.inference.tests import run_test
+
 _MOST_ROWS = 200
-_HEADINGS = {
-    "estimate": "estimate",
-    "se": "se",
-    "z": "z",
-    "pvalue": "p",
-    "lower": "lower",
-    "upper": "upper",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,14 +23,13 @@ class Summary:
 
     title: str
     above: tuple[str, ...]
-    table: pd.DataFrame | None
+    table: pd.DataFrame
+    statistic: str
     fixed: frozenset[str]
     below: tuple[str, ...]
 
     def _cells(self) -> list[list[str]]:
-        if self.table is None:
-            return []
-        rows = [["", *_HEADINGS.values()]]
+        rows = [["", "estimate", "se", self.statistic, "p", "lower", "upper"]]
         for label, row in self.table.head(_MOST_ROWS).iterrows():
             cells = [_number(row[column], column) for column in self.table.columns]
             rows.append(
@@ -86,3 +84,83 @@ def _number(value: float, column: str) -> str:
     if column == "pvalue":
         return "<1e-16" if value < 1e-16 else f"{value:.4f}" if value >= 1e-3 else f"{value:.1e}"
     return f"{value:.2f}" if column == "z" and abs(value) < 1e6 else f"{value:#.6g}".rstrip(".")
+
+
+def summarize(
+    solution: Solution,
+    table: pd.DataFrame,
+    level: float,
+    message: str,
+    measures: dict[str, float],
+    remarks: tuple[str, ...],
+) -> Summary:
+    problem, estimate, covariance = solution.problem, solution.estimate, solution.covariance
+    above = [
+        f"Status: {estimate.status} ({solution.options.name}, {estimate.iterations} iterations)"
+    ]
+    above += [message] * (estimate.status is not Status.CONVERGED)
+    figures = [
+        f"{name} {value:.{3 if name.isupper() else 6}f}"
+        for name, value in measures.items()
+        if not np.isnan(value)
+    ]
+    description = covariance.description
+    if problem.definition.penalty:
+        figures.append(f"with the penalty {estimate.value:.6f}")
+        description += ", the penalty's included"
+    below = (
+        "; ".join([f"Observations {problem.rows.nobs:,}", *figures]),
+        f"Covariance: {description}; {100 * level:g}% Wald limits",
+        *remarks,
+    )
+    fixed = frozenset(table.index[~problem.layout.estimated])
+    statistic = "z" if covariance.dof == np.inf else "t"
+    return Summary(
+        problem.definition.title,
+        (*above, *problem.notes, *solution.notes),
+        table,
+        statistic,
+        fixed,
+        below,
+    )
+
+
+def remarks(solution: Solution) -> tuple[str, ...]:
+    return (*_against_intercept(solution), *_small_sample_advice(solution))
+
+
+def _against_intercept(solution: Solution) -> tuple[str, ...]:
+    problem = solution.problem
+    terms = (
+        list(problem.designs[problem.main].terms)
+        if problem.definition.regression and problem.main
+        else []
+    )
+    if "Intercept" not in terms or len(terms) == 1:
+        return ()
+    # A likelihood ratio would assume what a sandwich was chosen to doubt.
+    method = "Wald" if solution.covariance.kind == "sandwich" else "LR"
+    try:
+        outcome = run_test(
+            solution,
+            [f"{problem.main}.{term}" for term in terms if term != "Intercept"],
+            method.lower(),
+        ).outcome
+    except Error as error:
+        outcome = f"not available. {error}"
+    return (f"{method} test against the intercept alone: {outcome}",)
+
+
+def _small_sample_advice(solution: Solution) -> tuple[str, ...]:
+    """It matters where a scale is estimated, or the scores' own spread is used."""
+    problem, covariance, left = solution.problem, solution.covariance, residual_dof(solution)
+    scaled = problem.main is not None and len(problem.layout.free) > 1
+    if covariance.dof < np.inf or left < 1 or not (scaled or covariance.kind == "sandwich"):
+        return ()
+    dof = covariance.cluster_count - 1 if covariance.cluster_count else left
+    widening = (
+        critical_value(0.95, dof) / critical_value(0.95) * np.sqrt(problem.rows.nobs / left) - 1
+    )
+    return (
+        f"with_cov(..., small_sample=True) would widen the intervals by {widening:.0%}",
+    ) * bool(widening > 0.05)

@@ -34,7 +34,7 @@ normal = stats.norm.logpdf
         (lambda p, d: p.b * d.y[:-1], "joint=True"),
         (lambda p, d: p.b / len(d.x), "joint=True"),
         (lambda p, d: p.a + jnp.log(d.x + 2), r"nan in row \d+ \(.*x = -2"),
-        (lambda p, d: special.gammainc(p.sigma, d.x**2), "differentiate this function twice"),
+        (lambda p, d: special.gammainc(p.sigma, d.x**2), "cannot differentiate"),
     ],
 )
 def test_mistakes_are_explained(mean, message, line):

@@ -12,8 +12,31 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    *("errors", "arrays", "record", "special", "parameters", "data", "optimize", "likelihood"),
-    *("families", "estimation", "inference", "checking", "summary", "fit", "model", "models"),
+    *(
+        "errors",
+        "arrays",
+        "record",
+        "progress",
+        "plotting",
+        "special",
+        "parameters",
+        "data",
+        "optimize",
+        "likelihood",
+    ),
+    *(
+        "families",
+        "estimation",
+        "inference",
+        "checking",
+        "storage",
+        "summary",
+        "fit",
+        "comparison",
+        "model",
+        "models",
+        "loading",
+    ),
 ]
 
 

@@ -9,6 +9,7 @@ from jaxlik.checking.companions import check_companions
 from jaxlik.checking.differences import check_derivatives
 from jaxlik.checking.normalization import check_normalization, sample_rows
 from jaxlik.checking.report import Finding, Report
+from jaxlik.data.table import read_table
 from jaxlik.errors import ModelError
 from jaxlik.estimation import fitting
 from jaxlik.estimation.binding import bind
@@ -22,7 +23,7 @@ def check(
     definition: Definition, data: Any, start: Any, missing: str, support: tuple[float, float] | None
 ) -> Report:
     try:
-        problem = bind(definition, data, None, missing, MOST_FOR_A_MATRIX)
+        problem = bind(definition, read_table(data), None, missing, MOST_FOR_A_MATRIX)
         solution = fitting.fit(problem, start, Options(max_iter=200), None, 0)
     except ModelError as error:
         others = (

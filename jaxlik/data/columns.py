@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
@@ -57,7 +57,7 @@ class Factor:
         return Factor(recode[self.codes], levels, self.declared)
 
 
-Column = Numbers | Factor
+Column: TypeAlias = Any  # an array of numbers, or a Factor
 
 
 def read_column(name: str, values: Any) -> Column:
@@ -175,6 +175,7 @@ def _dates(name: str) -> DataError:
 
 def _factor(codes: Numbers, levels: list[Any], declared: bool) -> Factor:
     plain = [level.item() if isinstance(level, np.generic) else level for level in levels]
+    plain = [level if isinstance(level, str | int | float) else str(level) for level in plain]
     # A code stays "2" when a missing value has turned its column into floats.
     if all(isinstance(level, float) and level.is_integer() for level in plain):
         plain = [int(level) for level in plain]

@@ -52,6 +52,7 @@ class Design:
     terms: dict[str, range]  # the columns of each term
     pieces: tuple[DensePiece | CodedPiece, ...]
     factors: dict[str, Factor]
+    codings: dict[str, Any]  # for each factor that is a term, its sparse levels-by-columns matrix
     state: dict[str, Any]  # the knots and centres that transforms learned
 
     def rows(self, rows: Numbers) -> Floats:
@@ -108,6 +109,7 @@ def build_design(formula: Formula, table: Table, most: int, like: Design | None 
         factors = {e: _as_before(e, factor, like.factors.get(e)) for e, factor in factors.items()}
     coded = {e: f.values for e, f in factors.items() if isinstance(f.values, Factor)}
     names: list[str] = []
+    contrasts = {}
     terms: dict[str, range] = {}
     products: list[tuple[int, list[_Coding]]] = []
     for term, parts in zip(
@@ -119,13 +121,15 @@ def build_design(formula: Formula, table: Table, most: int, like: Design | None 
                 term.name, [(factors[name], r) for name, r in part], most - len(names)
             )
             codings = [_coding(name, factors[name], reduced) for name, reduced in part]
+            if len(term.factors) == 1 and codings and codings[0].contrast is not None:
+                contrasts[term.name] = codings[0].contrast
             products.append((len(names), codings))
             # The first factor varies fastest, as in R.
             combinations = product(*(coding.names for coding in reversed(codings)))
             names += [":".join(reversed(each)) or "Intercept" for each in combinations]
         terms[term.name] = range(first, len(names))
     pieces = _pieces(products, len(table), len(names))
-    return Design(formula, tuple(names), terms, pieces, coded, state)
+    return Design(formula, tuple(names), terms, pieces, coded, contrasts, state)
 
 
 def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:
@@ -185,7 +189,8 @@ def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
         )
     try:
         contrasts = TreatmentContrasts if contrasts is None else contrasts
-        contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+        if isinstance(contrasts, type) and issubclass(contrasts, Contrasts):
+            contrasts = contrasts()
         contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
         matrix = scipy.sparse.csr_array(contrasts.get_coding_matrix(levels, reduced, sparse=True))
         fields = contrasts.get_coding_column_names(levels, reduced)

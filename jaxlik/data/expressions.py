@@ -28,7 +28,7 @@ class Evaluated:
 
 
 @lru_cache(maxsize=1024)
-def _parse(expression: str) -> tuple[str, dict[str, str]]:
+def parse_expression(expression: str) -> tuple[str, dict[str, str]]:
     """Plain Python source, and the name that each of its variables stands for."""
     from formulaic.utils.code import sanitize_variable_names
 
@@ -66,7 +66,7 @@ def _parse(expression: str) -> tuple[str, dict[str, str]]:
 def columns_read(expression: str, table: Table) -> list[str]:
     if expression in table.names:
         return [expression]
-    return [name for name in _parse(expression)[1].values() if name in table.names]
+    return [name for name in parse_expression(expression)[1].values() if name in table.names]
 
 
 def evaluate(
@@ -83,8 +83,8 @@ def evaluate(
     except Error:
         raise
     except NameError as error:
-        name = _parse(expression)[1].get(error.name or "", error.name)
-        if name not in _parse(expression)[1].values():
+        name = parse_expression(expression)[1].get(error.name or "", error.name)
+        if name not in parse_expression(expression)[1].values():
             raise ModelError(f"Formulas have no function {name!r}; NumPy is there as np.") from None
         raise DataError(unknown("column", name, table.names)) from None
     except Exception as error:
@@ -113,7 +113,7 @@ def _run(
             factor = factor.with_levels(tuple(levels), f"The levels in {expression!r}")
         return Evaluated(factor, contrasts=contrasts)
 
-    source, variables = _parse(expression)
+    source, variables = parse_expression(expression)
     scope = TRANSFORMS | {name: getattr(np, name) for name in _NUMPY_FUNCTIONS}
     scope |= {"C": categorical, "factor": categorical, "offset": TRANSFORMS["I"]}
     for variable, name in variables.items():

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.data.expressions import row_numbers
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, unknown
@@ -14,29 +15,33 @@ from jaxlik.errors import DataError, ModelError, unknown
 _POLICIES = ("raise", "drop")
 
 
+class Weights(NamedTuple):
+    expression: str
+    sampling: bool  # otherwise they are frequencies
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     table: Table  # the rows in use
-    given: int  # how many the user's data has
-    weights: Floats | None
-    notes: tuple[str, ...]  # an account of the others
+    weights: Floats | None = None
+    sampling: bool = False
+    notes: tuple[str, ...] = ()  # an account of the other rows
 
     @property
     def nobs(self) -> int:
-        return len(self.table) if self.weights is None else int(self.weights.sum())
+        return len(self.table) if self.weights is None or self.sampling else int(self.weights.sum())
 
 
 def select_rows(
-    table: Table, names: Sequence[str], weights: str | None, missing: str, ignore_empty: bool
+    table: Table, names: Sequence[str], weights: Weights | None, missing: str, ignore_empty: bool
 ) -> Rows:
     """`names` are all the columns that will be read."""
     if missing not in _POLICIES:
         raise ModelError(unknown("choice of missing=", missing, _POLICIES))
-    gaps = {name: gap for name in names if (gap := table.missing(name)) is not None}
-    given, notes = len(table), []
-    if gaps:
+    notes = []
+    if gaps := {name: gap for name in names if (gap := table.missing(name)) is not None}:
         incomplete = reduce(np.logical_or, gaps.values())
-        empty = table.empty(incomplete) if ignore_empty else np.zeros(given, bool)
+        empty = table.origin.empty(incomplete) if ignore_empty else np.zeros_like(incomplete)
         gaps = {name: gap & ~empty for name, gap in gaps.items() if (gap & ~empty).any()}
         if gaps and missing == "raise":
             name, gap = next(iter(gaps.items()))
@@ -49,36 +54,40 @@ def select_rows(
         if gaps:
             notes.append(f"{_rows((incomplete & ~empty).sum())} dropped: missing {', '.join(gaps)}")
         table = table.subset(~incomplete)
-    frequencies = None if weights is None or not len(table) else _frequencies(weights, table)
-    if frequencies is not None and not frequencies.all():
-        notes.append(f"{_rows((frequencies == 0).sum())} left out: weight zero")
-        table, frequencies = table.subset(frequencies > 0), frequencies[frequencies > 0]
+    values = None if weights is None or not len(table) else _checked(weights, table)
+    if values is not None and not values.all():
+        notes.append(f"{_rows((values == 0).sum())} left out: weight zero")
+        table, values = table.subset(values > 0), values[values > 0]
     if not len(table):
         raise DataError("; ".join(["The data have no rows to fit", *notes]) + ".")
-    return Rows(table, given, frequencies, tuple(notes))
+    if values is not None and weights and weights.sampling:
+        notes.append(f"Sampling weights {weights.expression}, scaled to a mean of one")
+        return Rows(table, values / values.mean(), True, tuple(notes))
+    return Rows(table, values, False, tuple(notes))
 
 
 def _rows(count: int) -> str:
     return f"{count:,} row" + "s" * int(count != 1)
 
 
-def _frequencies(expression: str, table: Table) -> Floats:
-    weights = row_numbers("The weight", expression, table)
-    whole = np.rint(weights)
+def _checked(weights: Weights, table: Table) -> Floats:
+    values = row_numbers("The weight", weights.expression, table)
 
-    def refuse(wrong: np.ndarray, reason: str) -> None:
+    def refuse(wrong: Mask, reason: str) -> None:
         if wrong.any():
             row = wrong.argmax()
             raise DataError(
-                f"The weight {expression!r} is {weights[row]} in row {table.position(row)}. "
-                f"{reason}"
+                f"The weight {weights.expression!r} is {values[row]} in row "
+                f"{table.position(row)}. {reason}"
             )
 
-    refuse(weights < 0, "Weights cannot be negative.")
+    refuse(values < 0, "Weights cannot be negative.")
+    if weights.sampling:
+        return values
+    whole = np.rint(values)
     refuse(
-        np.abs(weights - whole) > 1e-9 * whole,
-        "weights= counts how often each row occurred, so it takes whole numbers. Survey weights "
-        "(sampling_weights) and inverse variances (precision_weights) need other standard "
-        "errors, which jaxlik does not give yet.",
+        np.abs(values - whole) > 1e-9 * whole,
+        "weights= counts how often each row occurred, so it takes whole numbers. Pass survey "
+        "weights as sampling_weights, and inverse variances as precision_weights.",
     )
     return whole

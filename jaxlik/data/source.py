@@ -149,6 +149,39 @@ class Source:
             result[_selector(rows)] = part[: len(rows)]
         return result
 
+    def with_field(self, number: int, field: Field) -> "Source":
+        """The source with a vector in place of one field, or after the last."""
+
+        def put(block: Block, rows: range | Indices) -> Block:
+            buffer, _ = _copy(field, rows, self.geometry)
+            old = np.asarray(block.header)
+            header = np.r_[old[: number + 1], 0, old[number + 2 :]]
+            buffers = (
+                *block.buffers[:number],
+                jax.device_put(buffer),
+                *block.buffers[number + 1 :],
+            )
+            return Block(buffers, jax.device_put(header.astype(np.int32)))
+
+        forms = self.geometry.fields
+        geometry = replace(
+            self.geometry,
+            fields=(*forms[:number], Form((), False, field.dtype), *forms[number + 1 :]),
+        )
+        return replace(self, geometry=geometry, blocks=tuple(map(put, self.blocks, self.rows)))
+
+    def with_variants(self, values: Numbers) -> "Source":
+        """Each block gets one more buffer: its rows of `values`, which is variants by rows."""
+
+        def put(block: Block, rows: range | Indices) -> Block:
+            length = self.geometry.chunk * 2 ** math.ceil(
+                math.log2(max(len(rows) / self.geometry.chunk, 1))
+            )
+            part = values.take(np.pad(rows, (0, length - len(rows)), "edge"), axis=1)
+            return Block((*block.buffers, jax.device_put(part)), block.header)
+
+        return replace(self, blocks=tuple(map(put, self.blocks, self.rows)))
+
     def extended(self, kernel: Callable[[Block], Sequence[Array]]) -> "Source":
         """The source with more fields: a kernel's results, one number each for every row."""
 

@@ -10,46 +10,35 @@ import pandas as pd
 
 from jaxlik.arrays import Indices, Mask, Numbers
 from jaxlik.data.columns import Column, Factor, missing_rows, read_column
+from jaxlik.data.snapshots import SMALL, guarded
 from jaxlik.data.threads import all_finite
 from jaxlik.errors import DataError, unknown
 
 
-class Table:
-    """Some or all rows of a mapping of arrays, or of a pandas, polars or Arrow table."""
+class Origin:
+    """The user's columns, each converted at most once."""
 
-    def __init__(self, names: Iterable[str], fetch: Callable[[str], Any]) -> None:
-        self.names = dict.fromkeys(names)
-        self.rows: Indices | None = None  # positions in the user's data; None for all of them
-        self.index: pd.Index | None = None  # the row labels of a pandas frame
-        self._fetch = fetch
+    def __init__(
+        self, names: Iterable[str], fetch: Callable[[str], Any], index: pd.Index | None = None
+    ) -> None:
+        self.names, self.fetch, self.index = dict.fromkeys(names), fetch, index
+        self.lends = False  # whether a column that was read is still the caller's to change
         self._columns: dict[str, Column] = {}
         self._first: tuple[str, Any] | None = None  # the first column read, as the user gave it
-        self._finite: dict[int, tuple[Numbers, bool]] = {}
 
     def __len__(self) -> int:
-        if self.rows is not None:
-            return len(self.rows)
         for name in self.names:
-            if self._first is None and not _is_scalar(self._fetch(name)):
-                self._first = name, self._fetch(name)
+            if self._first is None and not _is_scalar(self.fetch(name)):
+                self._first = name, self.fetch(name)
         return 1 if self._first is None else len(self._first[1])
 
     def __getitem__(self, name: str) -> Column:
-        """The column, with an (n, 1) matrix as a vector."""
-        column = self.matrix(name)
-        single = not isinstance(column, Factor) and column.shape[1:] == (1,)
-        return column[:, 0] if single else column
-
-    def matrix(self, name: str) -> Column:
-        """The column in the shape in which it was given."""
-        if name not in self.names:
-            raise DataError(unknown("column", name, self.names))
         if name not in self._columns:
-            self._columns[name] = self._read(name)
+            self._columns[name] = self.convert(name, self.fetch(name))
         return self._columns[name]
 
-    def _read(self, name: str) -> Column:
-        values = self._fetch(name)
+    def convert(self, name: str, values: Any) -> Column:
+        """A column for these rows."""
         if _is_scalar(values):
             return read_column(name, [values])[np.zeros(len(self), int)]
         column = read_column(name, values)
@@ -65,27 +54,91 @@ class Table:
                 f"Columns {first_name!r} and {name!r} have different pandas indexes, so their "
                 "rows may not match. Put them in one data frame, or pass their .to_numpy()."
             )
-        if self.rows is not None:
-            return column[self.rows]
-        if isinstance(column, np.ndarray) and column.size < _SNAPSHOT_CELLS:
-            return column.copy()
-        return column
+        if isinstance(column, Factor):
+            return column
+        self.lends |= column.size >= SMALL
+        return column.copy() if column.size < SMALL else column
 
-    def with_column(self, name: str, values: Any) -> "Table":
+    def empty(self, candidates: Mask) -> Mask:
+        """Which of these rows have no value in any column, read by the model or not."""
+        empty = candidates.copy()
+        for name in self.names:
+            values = self.fetch(name)
+            if not empty.any() or _is_scalar(values) or len(values) != len(empty):
+                continue
+            cells = pd.DataFrame(np.asarray(values)[empty].reshape(empty.sum(), -1), dtype=object)
+            blank = cells.map(lambda cell: isinstance(cell, str) and not cell.strip())
+            empty[empty] = (cells.isna() | blank).all(axis=1)
+        return empty
+
+
+class Table:
+    """Some or all rows of the user's data, perhaps with columns added or replaced."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.names = origin, origin.names
+        self.rows: Indices | None = None  # positions in the user's data; None for all of them
+        self._columns: dict[str, Column] = {}
+        self._finite: dict[int, tuple[Numbers, bool]] = {}
+
+    def __len__(self) -> int:
+        return len(self.origin if self.rows is None else self.rows)
+
+    def __getitem__(self, name: str) -> Column:
+        """The column, with an (n, 1) matrix as a vector."""
+        column = self.matrix(name)
+        single = not isinstance(column, Factor) and column.shape[1:] == (1,)
+        return column[:, 0] if single else column
+
+    def matrix(self, name: str) -> Column:
+        """The column in the shape in which it was given."""
+        if name not in self.names:
+            raise DataError(unknown("column", name, self.names))
+        if name not in self._columns:
+            self._columns[name] = self._in_use(self.origin[name])
+        return self._columns[name]
+
+    def _in_use(self, column: Column) -> Column:
+        return column if self.rows is None else column[self.rows]
+
+    def assigned(self, name: str, column: Column) -> "Table":
+        """With a column that has one entry for each row in use."""
         table = copy.copy(self)
-        table.names = self.names | {name: None}
-        table._fetch = lambda wanted: values if wanted == name else self._fetch(wanted)
+        table.names, table._columns = self.names | {name: None}, self._columns | {name: column}
+        table._finite = dict(self._finite)
+        return table
+
+    def joined(self, name: str, values: Any) -> "Table":
+        """With a column that the user gave for all the rows of the data."""
+        len(self.origin)  # the data set the length, and not the newcomer
+        return self.assigned(name, self._in_use(self.origin.convert(name, values)))
+
+    def take(self, rows: Indices) -> "Table":
+        table = Table(self.origin)
+        table.names, table.rows = self.names, self.position(rows)
+        table._columns = {name: column[rows] for name, column in self._columns.items()}
         return table
 
     def subset(self, kept: Mask) -> "Table":
-        table = Table(self.names, self._fetch)
-        table.index, table._first = self.index, self._first
-        table.rows = self.position(np.flatnonzero(kept))
-        return table
+        return self.take(np.flatnonzero(kept))
 
     def position(self, row: Any) -> Any:
         """Where a row, or each of several, stands in the user's data."""
         return row if self.rows is None else self.rows[row]
+
+    def aligned(self, values: Numbers, labels: Any = None) -> Any:
+        """Values for the rows in use as a Series or DataFrame, with NaN in the other rows."""
+        index = None
+        if len(values) == len(self):  # a joint density may give any number of contributions
+            index = self.origin.index
+            if self.rows is not None:
+                values, used = np.full((len(self.origin), *values.shape[1:]), np.nan), values
+                values[self.rows] = used
+        return (
+            pd.Series(values, index)
+            if labels is None
+            else pd.DataFrame(values, index, labels, copy=False)
+        )
 
     def is_finite(self, values: Numbers) -> bool:
         """Whether numbers are all finite. Each array is scanned once."""
@@ -106,46 +159,37 @@ class Table:
         complete = not isinstance(column, Factor) and self.is_finite(column)
         return None if complete else missing_rows(column)
 
-    def empty(self, candidates: Mask) -> Mask:
-        """Which of these rows have no value in any column, read by the model or not."""
-        empty = candidates.copy()
-        for name in self.names:
-            values = self._fetch(name)
-            if not empty.any() or _is_scalar(values) or len(values) != len(empty):
-                continue
-            cells = pd.DataFrame(np.asarray(values)[empty].reshape(empty.sum(), -1), dtype=object)
-            blank = cells.map(lambda cell: isinstance(cell, str) and not cell.strip())
-            empty[empty] = (cells.isna() | blank).all(axis=1)
-        return empty
-
-
-_SNAPSHOT_CELLS = 100_000  # a smaller column is copied at once, which costs next to nothing
-
 
 def _is_scalar(values: Any) -> bool:
     return isinstance(values, str) or getattr(values, "ndim", None) == 0 or np.isscalar(values)
 
 
 def read_table(data: Any) -> Table:
+    return data if isinstance(data, Table) else Table(_origin(data))
+
+
+def _origin(data: Any) -> Origin:
     if isinstance(data, pd.DataFrame):
-        labels = {str(label): label for label in data.columns}
+        data, labels = data.copy(deep=False), {str(label): label for label in data.columns}
 
         def fetch(name: str) -> pd.Series:
             if isinstance(column := data[labels[name]], pd.DataFrame):
                 raise DataError(f"{column.shape[1]} columns are named {name!r}. Rename them.")
             return column
 
-        table = Table(labels, fetch)
-        table.index = data.index
-        return table
+        return Origin(labels, fetch, data.index)
+    if isinstance(data, dict):
+        columns = guarded(data)
+        return Origin(columns, lambda name: columns[name]())
     if isinstance(data, Mapping):
         keys = {str(key): key for key in data}
-        return Table(keys, lambda name: data[keys[name]])
+        return Origin(keys, lambda name: data[keys[name]])
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return Table(data.dtype.names, data.__getitem__)
+        return Origin(data.dtype.names, data.__getitem__)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.DataFrame):
-        return Table(frame.columns, lambda name: frame.get_column(name).to_native())
+        frame = frame.clone()
+        return Origin(frame.columns, lambda name: frame.get_column(name).to_native())
     if isinstance(frame, nw.LazyFrame):
         raise DataError("The data are a lazy frame. Call .collect() on it first.")
     raise DataError(

@@ -10,75 +10,110 @@ from jaxlik.data import formula as formulas
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design, build_design, columns_of, total_offset
 from jaxlik.data.expressions import columns_read
+from jaxlik.data.formula import Formula
 from jaxlik.data.responses import event_indicator
-from jaxlik.data.rows import Rows, select_rows
+from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field, choose_geometry, load
 from jaxlik.data.table import Table, read_table
-from jaxlik.errors import ModelError, listing, unknown
+from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import MOST_DENSE, MOST_PARAMETERS
+from jaxlik.estimation.starts import lay_out
 from jaxlik.likelihood.wiring import wire_fields
-from jaxlik.parameters.layout import Layout
-from jaxlik.parameters.specs import Linear, Value
-from jaxlik.parameters.transforms import Transform
+from jaxlik.parameters.specs import Linear
 
-_WEIGHTS = "(weights)"  # the name under which an array of weights joins the table
+Designs = Mapping[str, tuple[Design, Floats | None]]  # each predictor's, with its offset
+
+
+def weighted(
+    definition: Definition,
+    data: Any,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    precision_weights: Any = None,
+) -> tuple[Definition, Table, Weights | None]:
+    """Turns the three kinds of weights, each an expression or an array, into columns."""
+    table, expressions = read_table(data), []
+    kinds = {
+        "weights": weights,
+        "sampling_weights": sampling_weights,
+        "precision_weights": precision_weights,
+    }
+    for name, given in kinds.items():
+        if given is not None and definition.joint:
+            raise ModelError(
+                "A joint density has no independent rows to weight. Read the weights inside it."
+            )
+        if not isinstance(given, str | None):
+            table, given = table.joined(f"({name})", given), f"({name})"
+        expressions.append(given)
+    frequencies, sampling, precision = expressions
+    if precision is not None:
+        if definition.regression is None:
+            raise ModelError(
+                "precision_weights divide a family's dispersion. Your own density must read them "
+                "itself."
+            )
+        definition = definition.regression.with_precision(precision)
+    if frequencies is not None and sampling is not None:
+        raise ModelError("Pass weights or sampling_weights, not both.")
+    chosen = sampling or frequencies
+    return definition, table, None if chosen is None else Weights(chosen, sampling is not None)
 
 
 def bind(
     definition: Definition,
-    data: Any,
-    weights: Any = None,
+    table: Table,
+    weights: Weights | None = None,
     missing: str = "raise",
     most: int = MOST_PARAMETERS,
     like: Iterable[Design] = (),
 ) -> Problem:
     """`most` bounds the number of parameters. Formulas are coded `like` any of these designs."""
     require_float64()
-    if weights is not None and definition.joint:
-        raise ModelError(
-            "A joint density has no independent rows to weight. Read the weights inside it."
-        )
-    table, regression = read_table(data), definition.regression
+    regression = definition.regression
     readings = {} if regression else discover(definition, table)
-    if not isinstance(weights, str | None):
-        table, weights = table.with_column(_WEIGHTS, weights), _WEIGHTS
     linear = {name: spec for name, spec in definition.specs.items() if isinstance(spec, Linear)}
-    expressions = [weights, definition.response, *(spec.offset for spec in linear.values())]
-    expressions += regression.expressions if regression else ()
-    names = [name for e in expressions if e is not None for name in columns_read(e, table)]
-    others = [name for name in table.names if name not in names]
+    expressions = [
+        weights and weights.expression,
+        definition.response,
+        *(s.offset for s in linear.values()),
+    ]
+    expressions += regression.columns.values() if regression else ()
+    names = [name for e in expressions if e for name in columns_read(e, table)]
+    others = [name for name in table.origin.names if name not in names]
     parsed = {
         name: formulas.parse(formulas.spell_out_dot(spec.formula, others))
         for name, spec in linear.items()
     }
-    for formula in parsed.values():
-        if any(definition.response in term.factors for term in formula.terms):
-            raise ModelError(f"The response {definition.response!r} is among its own predictors.")
+    if any(definition.response in term.factors for f in parsed.values() for term in f.terms):
+        raise ModelError(f"The response {definition.response!r} is among its own predictors.")
     names += [*readings, *(name for f in parsed.values() for name in columns_of(f, table))]
     rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
-    table = rows.table
+    return assemble(definition, parsed, readings, rows, most, like)
 
-    if regression:
-        prepared = regression.prepare(table, rows.weights)
+
+def assemble(
+    definition: Definition,
+    parsed: Mapping[str, Formula],
+    readings: Mapping[str, Reading],
+    rows: Rows,
+    most: int = MOST_PARAMETERS,
+    like: Iterable[Design] = (),
+) -> Problem:
+    table, learned = rows.table, {design.formula: design for design in like}
+    if definition.regression:
+        prepared = definition.regression.prepare(table)
         columns = {name: Field(values) for name, values in prepared.columns.items()}
         typical, notes = prepared.typical, prepared.notes
     else:
-        (columns, notes), typical = _read_columns(readings, table), {}
+        (columns, notes), typical = read_columns(readings, table), {}
     # Without a penalty, a large design with a column for every row can only be a mistake.
-    learned = {design.formula: design for design in like}
     room = most if definition.penalty or learned else min(most, max(len(table) - 1, MOST_DENSE))
-    built = {
-        formula: build_design(formula, table, room, learned.get(formula))
-        for formula in dict.fromkeys(parsed.values())
-    }
-    designs = {
-        name: (built[f], total_offset([*f.offsets, *filter(None, [linear[name].offset])], table))
-        for name, f in parsed.items()
-    }
-    layout = _layout(definition, designs, typical, rows)
+    designs = build_designs(definition, parsed, table, room, learned)
+    layout = lay_out(definition, designs, typical, rows.weights)
     if layout.size > most:
         raise ModelError(
             f"The model has {layout.size:,} parameters, and this method takes {most:,}. "
@@ -91,7 +126,43 @@ def bind(
     return Problem(definition, layout, by_name, rows, (*notes, *rows.notes), wiring, source)
 
 
-def _read_columns(
+def rebind(problem: Problem, rows: Rows) -> Problem:
+    """The same model, coded the same way, on these rows of its table."""
+    parsed = {name: design.formula for name, design in problem.designs.items()}
+    return assemble(
+        problem.definition, parsed, readings_of(problem), rows, like=problem.designs.values()
+    )
+
+
+def readings_of(problem: Problem) -> dict[str, Reading]:
+    fields = {
+        name: problem.wiring.fields[number] for name, number in problem.wiring.columns.items()
+    }
+    return {name: Reading(field.shape, field.dtype) for name, field in fields.items()}
+
+
+def offsets_of(definition: Definition, name: str, formula: Formula) -> list[str]:
+    spec = definition.specs[name]
+    return [*formula.offsets, *([spec.offset] if isinstance(spec, Linear) and spec.offset else [])]
+
+
+def build_designs(
+    definition: Definition,
+    parsed: Mapping[str, Formula],
+    table: Table,
+    room: int,
+    learned: Mapping[Formula, Design],
+) -> Designs:
+    built = {
+        f: build_design(f, table, room, learned.get(f)) for f in dict.fromkeys(parsed.values())
+    }
+    return {
+        name: (built[f], total_offset(offsets_of(definition, name, f), table))
+        for name, f in parsed.items()
+    }
+
+
+def read_columns(
     readings: Mapping[str, Reading], table: Table
 ) -> tuple[dict[str, Field], tuple[str, ...]]:
     fields, notes = {}, []
@@ -107,72 +178,3 @@ def _read_columns(
             np.array(column, reading.dtype) if column.ndim == 1 else column, reading.dtype
         )
     return fields, tuple(notes)
-
-
-def _layout(
-    definition: Definition,
-    designs: Mapping[str, tuple[Design, Floats | None]],
-    typical: Mapping[str, float],
-    rows: Rows,
-) -> Layout:
-    specs, labels = {}, {}
-    for name, spec in definition.specs.items():
-        if isinstance(spec, Value):
-            start = np.array(typical.get(name, np.nan), float)
-            usable = name in typical and spec.transform.admits(start)
-            specs[name] = Value(spec.transform, start) if usable else spec
-            continue
-        design, offset = designs[name]
-        start = _coefficients(name, spec, design)
-        if name in typical and "Intercept" in design.terms:
-            with np.errstate(all="ignore"):
-                level = spec.link.forward(np.float64(typical[name])) - _level(offset, spec, rows)
-            start[design.terms["Intercept"].start] = level if np.isfinite(level) else 0.0
-        specs[name] = Value(Transform(start.shape), start)
-        labels[name] = [
-            f"{name}.{column}"
-            if not spec.main
-            else f"Q({column!r})"
-            if column in definition.specs
-            else column
-            for column in design.names
-        ]
-    return Layout(specs, labels)
-
-
-def _level(offset: Floats | None, spec: Linear, rows: Rows) -> float:
-    """The constant that an offset amounts to."""
-    if offset is None:
-        return 0.0
-    if spec.link.name != "log":
-        return float(np.average(offset, weights=rows.weights))
-    return float(
-        offset.max() + np.log(np.average(np.exp(offset - offset.max()), weights=rows.weights))
-    )
-
-
-def _coefficients(name: str, spec: Linear, design: Design) -> Floats:
-    start, given = np.zeros(len(design.names)), spec.start
-    if given is None:
-        # At zero these links have no value, or no slope.
-        given = (
-            {"Intercept": 1.0}
-            if spec.link.name in ("inverse", "sqrt") and "Intercept" in design.names
-            else {}
-        )
-    if not isinstance(given, Mapping) and given.ndim == 0:
-        given = dict.fromkeys(
-            ["Intercept"] if "Intercept" in design.names else design.names, float(given)
-        )
-    if isinstance(given, Mapping):
-        for column, value in given.items():
-            if column not in design.names:
-                raise ModelError(unknown(f"coefficient of {name!r} called", column, design.names))
-            start[design.names.index(column)] = value
-    elif given.shape != start.shape:
-        raise ModelError(
-            f"The start of {name!r} needs a number for each of {listing(design.names)}."
-        )
-    else:
-        start[:] = given
-    return start

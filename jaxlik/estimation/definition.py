@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from jaxlik.arrays import Floats
 from jaxlik.data.table import Table
+from jaxlik.errors import ModelError
 from jaxlik.parameters.specs import Spec
 
 RowFunction = Callable[[Any, Any], Any]
@@ -19,12 +20,23 @@ class Prepared:
 
 
 class Regression(Protocol):
-    """A built-in model's way from a user's table to the columns that its density reads."""
+    """A built-in model: its way from a user's table to the columns that its density reads."""
 
     @property
-    def expressions(self) -> tuple[str, ...]: ...
+    def columns(self) -> Mapping[str, str]:
+        """The expression behind each name in `d`."""
 
-    def prepare(self, table: Table, weights: Floats | None) -> Prepared: ...
+    @property
+    def precision(self) -> str | None: ...
+
+    def prepare(self, table: Table) -> Prepared: ...
+
+    def with_terms(self, right: str) -> "Definition": ...
+
+    def with_precision(self, expression: str) -> "Definition": ...
+
+    def recipe(self) -> dict[str, Any] | None:
+        """Plain data from which it can be built again, unless it holds a user's code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,5 +50,13 @@ class Definition:
     mean: RowFunction | None = None
     logcdf: RowFunction | None = None
     penalty: Callable[[Any], Any] | None = None
+    nodes: RowFunction | None = None  # as `Family.nodes`
     residuals: Mapping[str, RowFunction] = field(default_factory=dict)
     regression: Regression | None = None
+
+    def require(self, purpose: str, *options: str) -> Any:
+        """The first of these options, if the model has them all."""
+        if absent := [f"{name}=" for name in options if getattr(self, name) is None]:
+            owner = "family" if self.regression else "model"
+            raise ModelError(f"For {purpose}, the {owner} needs {' and '.join(absent)}.")
+        return getattr(self, options[0])

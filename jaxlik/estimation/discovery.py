@@ -1,8 +1,9 @@
 """Learns which columns a user's functions read, and in which type they need each one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -29,12 +30,26 @@ class Reading:
 
 
 def discover(definition: Definition, table: Table) -> dict[str, Reading]:
-    """Every column is float64, and an (n, 1) one is a vector, unless a function then fails.
+    """The columns that any of the model's functions read, the response first."""
+    functions: dict[str, RowFunction] = {}
+    if (response := definition.response) is not None:
+        table.matrix(response)
+        functions["The response"] = lambda p, d: d[response]
+    return needs(definition, functions | _functions(definition), table)[0]
+
+
+def needs(
+    definition: Definition, functions: Mapping[str, RowFunction], table: Table
+) -> tuple[dict[str, Reading], set[str]]:
+    """The columns and the parameters that some functions read.
+
+    Every column is float64, and an (n, 1) one is a vector, unless a function then fails.
 
     So no integer overflows, and no result depends on how the data happened to be stored, while
     `p.b[d.group]`, `~d.censored` and `d.X @ p.b` with one coefficient all work.
     """
-    failures = []
+    failures, parameters = [], set[str]()
+    attempt = partial(_try, definition, functions, table, parameters)
     for squeezed, preferred in product((True, False), (np.float64, np.int64, np.bool_)):
 
         def reading(name: str, squeezed: bool = squeezed, preferred: type = preferred) -> Reading:
@@ -45,13 +60,13 @@ def discover(definition: Definition, table: Table) -> dict[str, Reading]:
             return Reading(column.shape[1:], preferred if preferred in types else types[-1])
 
         try:
-            readings = _try(definition, table, reading)
+            readings = attempt(reading)
         except UnknownName:
             raise
         except ModelError as error:
             failures.append(error)
         else:
-            return _relaxed(definition, table, readings)
+            return _relaxed(attempt, table, readings), parameters
     raise failures[1]
 
 
@@ -65,7 +80,7 @@ def _types(column: Numbers) -> list[type]:
 
 
 def _relaxed(
-    definition: Definition, table: Table, readings: dict[str, Reading]
+    attempt: Callable[..., dict[str, Reading]], table: Table, readings: dict[str, Reading]
 ) -> dict[str, Reading]:
     """Give each column the safest type with which the functions still run."""
     for name, reading in list(readings.items()):
@@ -73,7 +88,7 @@ def _relaxed(
         for dtype in types[: types.index(reading.dtype)]:
             with suppress(ModelError):
                 relaxed = readings | {name: replace(reading, dtype=dtype)}
-                readings = _try(definition, table, relaxed.__getitem__)
+                readings = attempt(relaxed.__getitem__)
                 break
     return readings
 
@@ -89,7 +104,11 @@ def _text(name: str, column: Factor, response: str | None) -> Reading:
 
 
 def _try(
-    definition: Definition, table: Table, reading: Callable[[str], Reading]
+    definition: Definition,
+    functions: Mapping[str, RowFunction],
+    table: Table,
+    parameters: set[str],
+    reading: Callable[[str], Reading],
 ) -> dict[str, Reading]:
     readings: dict[str, Reading] = {}
     rows = (len(table),) if definition.joint else ()
@@ -100,12 +119,20 @@ def _try(
         return jax.lax.full(rows + readings[name].shape, 0, readings[name].dtype)
 
     def run(inputs: dict[str, Array]) -> None:
-        p, d = Parameters(definition.specs, inputs), Record("column", table.names, placeholder)
-        for what, function in _functions(definition).items():
-            call(what, function, p, d, by_row=not definition.joint)
+        def noted(name: str) -> Array:
+            parameters.add(name)
+            return inputs[name]
 
-    if definition.response is not None:
-        readings[definition.response] = reading(definition.response)
+        p = Parameters(definition.specs, Record("parameter", inputs, noted))
+        for what, function in functions.items():
+            call(
+                what,
+                function,
+                p,
+                Record("column", table.names, placeholder),
+                by_row=not definition.joint,
+            )
+
     jax.eval_shape(run, {name: input_type(spec, rows) for name, spec in definition.specs.items()})
     return readings
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlik.arrays import Floats, Indices, Mask
 from jaxlik.optimize.loop import Run
 
-_SHARE = 1e-3  # of a variance that weak directions may hold, through rounding alone
+SHARE = 1e-3  # of a variance that weak directions may hold, through rounding alone
 
 
 class Status(StrEnum):
@@ -46,7 +46,7 @@ class Spread(NamedTuple):
         with np.errstate(all="ignore"):
             root, moved = jacobian @ self.regular, jacobian @ self.weak
             variances = np.einsum("ij,ij->i", root, root)
-            sound = np.einsum("ij,ij->i", moved, moved) <= _SHARE * variances
+            sound = np.einsum("ij,ij->i", moved, moved) <= SHARE * variances
         if len(self.at_limit):
             sound &= abs(jacobian[:, self.at_limit]).sum(axis=1) == 0
         return root, ~sound
@@ -88,3 +88,16 @@ def verdict(run: Run, status: Status, spread: Spread | None = None, **details: A
     return Estimate(
         run.theta, run.expansion.value, status, run.iterations, lambda: known, **details
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The choice of covariance behind Wald-type results."""
+
+    kind: str = "observed"
+    description: str = "observed information"
+    spread: Spread | None = None  # None for the estimate's own
+    clusters: Indices | None = None  # each row's, from 0
+    cluster_count: int = 0
+    inflation: float = 1.0  # the small-sample factor, which `spread` includes
+    dof: float = np.inf  # of the t and F distributions

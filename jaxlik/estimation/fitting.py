@@ -1,15 +1,18 @@
 """Maximizes a bound model, in all its parameters or in some."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
-from jaxlik.errors import ModelError
-from jaxlik.estimation.estimate import Cause, Estimate, Status, no_spread
+from jaxlik.data.table import Table
+from jaxlik.errors import DataError, ModelError
+from jaxlik.estimation.binding import rebind
+from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Status, no_spread
+from jaxlik.estimation.expectation import Scoring, expected_likelihood
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.multistart import End, distinct_ends, starting_points
 from jaxlik.estimation.problem import Problem, Target
@@ -32,10 +35,29 @@ class Solution:
     start: Floats
     notes: tuple[str, ...] = ()
     ends: tuple[End, ...] = ()  # of all the starts; the first is the estimate
+    covariance: Covariance = field(default_factory=Covariance)
 
     @property
     def problem(self) -> Problem:
         return self.target.problem
+
+    @property
+    def spread(self) -> Spread:
+        """Under the chosen covariance."""
+        return self.covariance.spread or self.estimate.spread
+
+    def table(self) -> Table:
+        """The fitted rows, for a question that reads their columns anew."""
+        self.target.verify()
+        problem, theta = self.problem, self.estimate.theta
+        if problem.rows.table.origin.lends:
+            targets = self.target, self.target.on(rebind(problem, problem.rows))
+            then, now = (target.density.expand(theta, False) for target in targets)
+            if not np.array_equal(
+                [then.value, *then.score], [now.value, *now.score], equal_nan=True
+            ):
+                raise DataError("The data have been changed since this fit was made. Fit again.")
+        return problem.rows.table
 
 
 def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) -> Solution:
@@ -47,6 +69,10 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
     workload = replace(
         _workload(problem), subsample=None if problem.definition.joint else target.on_subsample
     )
+
+    if options.name == "scoring":
+        expected = target.penalized(expected_likelihood(problem), 1.0)
+        workload = replace(workload, scoring=Scoring(target.objective, expected))
 
     def solve_from(point: Floats, reached: Floats | None = None) -> Estimate:
         return solve(

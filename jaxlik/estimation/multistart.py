@@ -14,6 +14,7 @@ from jaxlik.estimation.problem import Target
 from jaxlik.estimation.regularity import scale_of
 from jaxlik.estimation.solve import is_better
 from jaxlik.optimize.batch import newton_many
+from jaxlik.optimize.trust_region import Settings
 
 _BATCH_PASSES = 200  # the few starts that need more are finished one by one
 _BATCH_CELLS = 2**22  # starts times parameters squared
@@ -64,9 +65,8 @@ def distinct_ends(
         else []
     )
     for batch in batches:
-        for start, theta, value in zip(
-            batch, *newton_many(target.expand_many, batch, _BATCH_PASSES), strict=True
-        ):
+        state = newton_many(target.expand_many, batch, _BATCH_PASSES, Settings())
+        for start, theta, value in zip(batch, state.theta, state.value, strict=True):
             known = _among(ends, theta, value, None)
             if known is None:
                 estimate = finish(start, theta)

@@ -32,5 +32,7 @@ normal = Family(
     start=_normal_start,
     variance=lambda p: 1.0,
     deviance=lambda y, p: (y - p.mu) ** 2,
+    nodes=lambda p: ([p.mu - p.sigma, p.mu + p.sigma], [0.5, 0.5]),  # exact for a quadratic
+    dispersion=("sigma", 2),
     name="normal",
 )

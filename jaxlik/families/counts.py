@@ -36,7 +36,8 @@ def _binomial_logpdf(y: Array, p: Any) -> Array:
 
 def _binomial_logcdf(y: Array, p: Any) -> Array:
     failures = _trials(p) - y
-    return jnp.where(failures > 0, jnp.log(betainc(jnp.maximum(failures, 1), y + 1, 1 - p.mu)), 0.0)
+    inside = jnp.log(betainc(jnp.maximum(failures, 1), jnp.maximum(y, 0) + 1, 1 - p.mu))
+    return jnp.where(y < 0, -jnp.inf, jnp.where(failures > 0, inside, 0.0))
 
 
 def _binomial_deviance(y: Array, p: Any) -> Array:
@@ -54,6 +55,7 @@ binomial = Family(
     start=lambda y: {"mu": (y.sum() + 0.5) / (len(y) + 1)},
     variance=lambda p: jnp.exp(sum(logs(p, "mu"))) / _trials(p),
     deviance=_binomial_deviance,
+    nodes=lambda p: ([_trials(p) * p.mu], [1.0]),  # its derivatives are linear in y
     support=_is_count,
     requirement="a whole number of successes; for a proportion, give the count and trials=",
     trials=True,
@@ -68,12 +70,13 @@ def _poisson_kernel(y: Array, p: Any) -> Array:
 poisson = Family(
     lambda y, p: _poisson_kernel(y, p) - gammaln(y + 1),
     {"mu": "log"},
-    logcdf=lambda y, p: jnp.log(gammaincc(y + 1, p.mu)),
+    logcdf=lambda y, p: jnp.where(y < 0, -jnp.inf, jnp.log(gammaincc(jnp.maximum(y, 0) + 1, p.mu))),
     sample=lambda key, p: jax.random.poisson(key, p.mu),
     mean=lambda p: p.mu,
     start=lambda y: {"mu": max(y.sum(), 0.5) / len(y)},
     variance=lambda p: p.mu,
     deviance=lambda y, p: 2 * (xlogy(y, y) - y - _poisson_kernel(y, p)),
+    nodes=lambda p: ([p.mu], [1.0]),
     support=_is_count,
     requirement="a whole number from 0 up; for a rate, give the count and offset=",
     name="poisson",

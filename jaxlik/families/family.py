@@ -22,6 +22,10 @@ class Family:
             (per trial, if there are trials).
         variance: `variance(p)` is the variance of that mean's observation, without dispersion.
         deviance: `deviance(y, p)` is one row's deviance.
+        nodes: `nodes(p)` gives responses and weights such that the weighted sum of the density's
+            second derivatives at them is their expectation. Without it, that is simulated.
+        dispersion: A log-linked parameter, and the power of it to which the variance is
+            proportional. Precision weights divide that power.
         support: `support(y)` is true for each possible response in a NumPy array.
         requirement: The support in words, for the error message.
         trials: Whether the response counts successes. If so, two-level text is accepted, and
@@ -38,6 +42,8 @@ class Family:
     start: Callable[[Any], Mapping[str, float]] | None = None
     variance: Callable[[Any], Any] | None = None
     deviance: Callable[[Any, Any], Any] | None = None
+    nodes: Callable[[Any], tuple[Any, Any]] | None = None
+    dispersion: tuple[str, float] | None = None
     support: Callable[[Any], Any] | None = None
     requirement: str = "inside the family's support"
     trials: bool = False
@@ -50,6 +56,8 @@ class Family:
             )
         for link in self.links.values():
             link_named(link)
+        if self.dispersion and self.links.get(self.dispersion[0]) != "log":
+            raise ModelError("A family's dispersion must name a parameter that has the log link.")
         object.__setattr__(self, "links", dict(self.links))
 
     def __repr__(self) -> str:

@@ -13,14 +13,7 @@ _ROWS_COMPARED = 2000
 def require_comparable(null: Solution, full: Solution) -> bool:
     """Returns whether the null fixes a parameter at a limit of its range in the full model."""
     small, large = null.problem, full.problem
-    if small.rows.nobs != large.rows.nobs:
-        raise DataError(
-            f"The null was fitted to {small.rows.nobs} observations and the full model to "
-            f"{large.rows.nobs}. Fit both to the same rows: drop incomplete ones first."
-        )
-    null.target.verify()
-    full.target.verify()
-    _require_same_data(small, large)
+    require_same_data(null, full)
     _require_nested(small, large)
     if bool(small.definition.penalty) != bool(large.definition.penalty):
         raise ModelError("Only one of the fits has a penalty. Use full.test(..., method='lr').")
@@ -42,7 +35,16 @@ def require_comparable(null: Solution, full: Solution) -> bool:
     return bool(limits)
 
 
-def _require_same_data(small: Problem, large: Problem) -> None:
+def require_same_data(first: Solution, second: Solution) -> None:
+    small, large = first.problem, second.problem
+    if small.rows.nobs != large.rows.nobs:
+        raise DataError(
+            f"One fit has {small.rows.nobs} observations and the other {large.rows.nobs}. Fit both "
+            "to the same rows: drop incomplete ones first."
+        )
+    first.target.verify()
+    second.target.verify()
+
     def same(mine: str, theirs: str) -> bool:
         return np.array_equal(small.column(mine), large.column(theirs))
 

@@ -1,37 +1,77 @@
-"""The maximum under a null hypothesis."""
+"""The maximum under constraints: some coordinates held, or some functions set to values."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution, refit
 from jaxlik.inference.hypotheses import Hypothesis
+from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
-from jaxlik.optimize.objective import Sum
+from jaxlik.optimize.objective import Expansion, Sum
+from jaxlik.parameters.layout import Layout
 
-_STIFFNESS = (1e1, 1e2, 1e3, 1e4)
+_USABLE = (Status.CONVERGED, Status.BOUNDARY, Status.DIVERGED, Status.UNIDENTIFIED)
+_STIFFNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
 _ROUNDS = 25
 
 
-def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
+def is_supremum(estimate: Estimate) -> bool:
+    return estimate.status in _USABLE and estimate.bounded
+
+
+def require_supremum(what: str, estimate: Estimate) -> None:
+    if not is_supremum(estimate):
+        raise ModelError(
+            f"{what} has status '{estimate.status}', so it is no smooth supremum of the "
+            "likelihood, "
+            "and a likelihood ratio would mean nothing."
+        )
+
+
+def require_likelihood(solution: Solution) -> None:
+    """Whether ratios to this fit's maximum have their usual distribution."""
     solution.target.verify()
-    layout = solution.problem.layout
+    require_supremum("The fit", solution.estimate)
+    if solution.problem.rows.sampling:
+        raise ModelError(
+            "With sampling weights there is no likelihood to take ratios of. Use Wald or score "
+            "methods."
+        )
+
+
+def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
+    layout, estimate = solution.problem.layout, solution.estimate
     blocks = {layout.block_of(layout.labels[position]) for position in hypothesis.values or ()}
     if hypothesis.values and all(block.spec.transform.elementwise for block in blocks):
-        return _with_values_held(solution, hypothesis.values)
-    return _by_multipliers(solution, hypothesis)
+        thorough = not solution.problem.definition.regression
+        return holding(
+            solution,
+            _raw_values(layout, estimate.theta, hypothesis.values),
+            [estimate.theta],
+            thorough,
+        )
+    function = of_parameters("The hypothesis", hypothesis.function, layout, jnp.ravel)
+    root, unsound = estimate.spread.of(function.linearize(estimate.theta)[1])
+    if unsound.any():
+        raise ModelError(
+            "The hypothesis involves flagged parameters. Test values of them, as {label: value}."
+        )
+    whitening = independent_constraints(root)
+    if (
+        null := by_multipliers(solution, function, whitening, np.zeros(len(root)), estimate.theta)
+    ) is None:
+        raise ModelError("No parameter values were found that satisfy the hypothesis.")
+    return null
 
 
-def _with_values_held(solution: Solution, values: dict[int, float]) -> Estimate:
-    layout = solution.problem.layout
-    held: dict[int, float] = {}
-    entries = layout.entries(solution.estimate.theta)
+def _raw_values(layout: Layout, theta: Floats, values: Mapping[int, float]) -> dict[int, float]:
+    entries, held = layout.entries(theta), {}
     entries[list(values)] = list(values.values())
     for block in layout.free:
         if own := [i for i in range(len(block.labels)) if block.labelled.start + i in values]:
@@ -41,52 +81,92 @@ def _with_values_held(solution: Solution, values: dict[int, float]) -> Estimate:
                     transform.unconstrain(transform.from_entries(entries[block.labelled]))
                 )
             # A limit is at infinity, where derivatives are NaN; this is as near as makes no odds.
-            held |= {
-                block.raw.start + i: np.nan_to_num(raw[i], posinf=36.0, neginf=-200.0) for i in own
-            }
-    free = np.setdiff1d(np.arange(layout.size), list(held))
-    # The estimate can be a poor start under the null, above all one that has run off.
-    starts = [solution.estimate.theta.copy(), solution.start.copy()]
-    for start in starts:
-        start[list(held)] = list(held.values())
-    objective = solution.target.objective
-    starts.sort(key=lambda start: -np.nan_to_num(objective.expand(start, False).value, nan=-np.inf))
-    best = refit(solution, objective, starts[0], free)
-    if best.status is not Status.CONVERGED or not solution.problem.definition.regression:
-        other = refit(solution, objective, starts[1], free)
+            held.update(
+                {
+                    block.raw.start + i: np.nan_to_num(raw[i], posinf=36.0, neginf=-200.0)
+                    for i in own
+                }
+            )
+    return held
+
+
+def holding(
+    solution: Solution, held: Mapping[int, float], near: Sequence[Floats], thorough: bool = False
+) -> Estimate:
+    """The maximum with some coordinates held, from the best of these points and the fit's start.
+
+    The estimate can be a poor start, above all one that has run off. So the next best is tried too
+    if the first does not converge or, when `thorough`, in any case.
+    """
+    objective, starts = solution.target.objective, np.array([*near, solution.start])
+    starts[:, list(held)] = list(held.values())
+    free = np.setdiff1d(np.arange(starts.shape[1]), list(held))
+    values = np.nan_to_num(
+        [objective.expand(start, False).value for start in starts], nan=-np.inf, neginf=-np.inf
+    )
+    first, *others = np.argsort(-values, kind="stable")
+    best = refit(solution, objective, starts[first], free)
+    if best.status is not Status.CONVERGED or thorough:
+        other = refit(solution, objective, starts[-1 if first < len(near) else others[0]], free)
         if other.bounded and (not best.bounded or other.value > best.value + 1e-8):
             return other
     return best
 
 
-def _by_multipliers(solution: Solution, hypothesis: Hypothesis) -> Estimate:
-    """The augmented Lagrangian method, with constraints in units of their standard errors."""
-    layout, estimate = solution.problem.layout, solution.estimate
-    constraint = of_parameters("The hypothesis", hypothesis.function, layout, jnp.ravel)
-    root, unsound = estimate.spread.of(constraint.linearize(estimate.theta)[1])
-    if unsound.any():
-        raise ModelError(
-            "The hypothesis involves flagged parameters. Test values of them, as {label: value}."
+@dataclass(frozen=True, eq=False)
+class _Pull:
+    """The term that the augmented Lagrangian method adds to an objective."""
+
+    function: Likelihood
+    whitening: Floats
+    target: Floats
+    multipliers: Floats
+    stiffness: float
+
+    def gap(self, theta: Floats) -> tuple[Floats, Floats]:
+        values, jacobian = self.function.linearize(theta)
+        return self.whitening @ (values.ravel() - self.target), self.whitening @ jacobian.reshape(
+            values.size, -1
         )
-    whitening = independent_constraints(root)
-    multipliers, null = np.zeros(len(whitening)), estimate
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        with np.errstate(all="ignore"):
+            gap, slopes = self.gap(theta)
+            force = self.multipliers + self.stiffness * gap
+            information = None
+            if curvature:
+                information = self.stiffness * slopes.T @ slopes + self.function.hessian(
+                    theta, force @ self.whitening
+                )
+            return Expansion(
+                -float((self.multipliers + force) @ gap) / 2, -force @ slopes, information
+            )
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self.expand(theta, True).information @ basis  # type: ignore[operator]
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self.expand(theta, False).score @ basis
+
+
+def by_multipliers(
+    solution: Solution, function: Likelihood, whitening: Floats, target: Floats, start: Floats
+) -> Estimate | None:
+    """The maximum where `whitening @ (function - target)` is zero, or None if it cannot be met."""
+    objective, multipliers, before = solution.target.objective, np.zeros(len(whitening)), np.inf
     for attempt in range(_ROUNDS):
-        stiffness = np.full(1, _STIFFNESS[min(attempt, len(_STIFFNESS) - 1)])
-        pull = partial(_pull, whitening, multipliers, stiffness)
-        term = of_parameters("The hypothesis", hypothesis.function, layout, pull)
-        null = refit(
-            solution, Sum(solution.target.objective, term), null.theta, np.arange(layout.size)
+        pull = _Pull(
+            function, whitening, target, multipliers, _STIFFNESS[min(attempt, len(_STIFFNESS) - 1)]
         )
-        gap = whitening @ constraint.linearize(null.theta)[0]
-        multipliers = multipliers + stiffness * gap
-        if np.abs(gap).max() < 1e-7 or not null.bounded:
+        null = refit(solution, Sum(objective, pull), start, np.arange(len(start)))
+        start, (gap, _) = null.theta, pull.gap(null.theta)
+        multipliers, distance = multipliers + pull.stiffness * gap, np.abs(gap).max()
+        if distance < 1e-6:  # the objective has the term that corrects for so small a gap
             return replace(null, rank=null.rank - len(whitening))
-    raise ModelError("No parameter values were found that satisfy the hypothesis.")
-
-
-def _pull(whitening: Floats, multipliers: Floats, stiffness: Floats, values: Array) -> Array:
-    gap = jnp.dot(whitening, values.ravel())
-    return -jnp.dot(multipliers + stiffness * gap / 2, gap)
+        if not np.isfinite(null.value) or (attempt >= len(_STIFFNESS) and distance > 0.9 * before):
+            break
+        before = distance
+    return None
 
 
 def independent_constraints(root: Floats) -> Floats:

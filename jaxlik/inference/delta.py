@@ -9,13 +9,15 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.fitting import Solution
-from jaxlik.inference.intervals import critical_value, require_wald
+from jaxlik.inference.intervals import critical_value, is_profile
+from jaxlik.inference.profiling import FunctionPath, profile_limits
+from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 
 
 def covariance_root(solution: Solution, jacobian: Any) -> Floats:
     """R with R R' the covariance of some functions. One that has none gets a row of NaN."""
-    root, unsound = solution.estimate.spread.of(jacobian)
+    root, unsound = solution.spread.of(jacobian)
     root = root if root.shape[1] else np.zeros((len(root), 1))
     root[unsound] = np.nan
     return root
@@ -25,13 +27,15 @@ def standard_errors(root: Floats) -> Floats:
     return np.sqrt(np.einsum("ij,ij->i", root, root))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Derived:
     """A function of the parameters at the estimate. `estimate` and `se` have its shape."""
 
     estimate: Any
     se: Any
     _root: Floats
+    _solution: Solution
+    _function: Likelihood
 
     @property
     def cov(self) -> Floats:
@@ -39,10 +43,15 @@ class Derived:
         return self._root @ self._root.T
 
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Any, Any]:
-        """The lower and upper limits."""
-        require_wald(method)
-        reach = critical_value(level) * self.se
-        return self.estimate - reach, self.estimate + reach
+        """The lower and upper limits, by "wald" or "profile"."""
+        if not is_profile(method):
+            reach = critical_value(level, self._solution.covariance.dof) * self.se
+            return self.estimate - reach, self.estimate + reach
+        paths = [
+            FunctionPath(self._solution, self._function, entry) for entry in range(len(self._root))
+        ]
+        limits = profile_limits(self._solution, paths, level).T.reshape(2, *np.shape(self.estimate))
+        return (limits[0], limits[1]) if limits.ndim > 1 else (float(limits[0]), float(limits[1]))
 
     def __repr__(self) -> str:
         estimate, se, lower, upper = (
@@ -62,4 +71,5 @@ def derive(solution: Solution, function: Callable[[Any], Any]) -> Derived:
     value, jacobian = traced.linearize(solution.estimate.theta)
     root = covariance_root(solution, jacobian.reshape(value.size, -1))
     se = np.where(np.isfinite(value), standard_errors(root).reshape(value.shape), np.nan)
-    return Derived(value, se, root) if value.ndim else Derived(float(value), float(se), root)
+    numbers = (np.array(value), se) if value.ndim else (float(value), float(se))
+    return Derived(numbers[0], numbers[1], root, solution, traced)

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.binding import bind
+from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.mistakes import refuse_mistakes
-from jaxlik.inference.residuals import by_given_row
 from jaxlik.parameters.views import Values
 
 
@@ -19,7 +18,7 @@ class Evaluation:
     ) -> None:
         # A fit's coefficients mean something only with the levels and knots that it learned.
         like = params._designs if isinstance(params, Values) else ()
-        problem = bind(definition, data, weights, missing, like=like)
+        problem = bind(*weighted(definition, data, weights), missing, like=like)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem
@@ -44,8 +43,8 @@ class Evaluation:
                 "per_row needs a joint density that returns its contributions, not their total."
             )
         weights = self.problem.rows.weights
-        return by_given_row(
-            self.problem, values if weights is None else (values.T * weights).T, labels
+        return self.problem.rows.table.aligned(
+            values if weights is None else (values.T * weights).T, labels
         )
 
     def loglik(self, per_row: bool) -> float | pd.Series:

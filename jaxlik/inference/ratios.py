@@ -1,47 +1,107 @@
-"""Exponentiated coefficients."""
+"""Exponentiated coefficients: odds, rate and hazard ratios."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
-from jaxlik.errors import ModelError, unknown
+from jaxlik.errors import ModelError, listing, unknown
+from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
+from jaxlik.inference.delta import covariance_root, standard_errors
+from jaxlik.inference.intervals import critical_value
 from jaxlik.parameters.specs import Linear, numbers
 
+_LINKS = {"odds": ("logit",), "rate": ("log",), "hazard": ("cloglog", "log")}
+Contrasts = dict[str, dict[str, float]]  # each row's name, and its weights by label
 
-def odds_ratios(
-    problem: Problem, table: pd.DataFrame, per: Mapping[str, float] | None
-) -> pd.DataFrame:
-    """An intercept gives odds and not a ratio, so it is left out."""
+
+def ratios(solution: Solution, kind: str, per: Any, reference: Any, level: float) -> pd.DataFrame:
+    problem, layout, theta = solution.problem, solution.problem.layout, solution.estimate.theta
+    for option, given in ("per", per), ("reference", reference):
+        if not isinstance(given, Mapping | None):
+            raise ModelError(f"{option}= takes a dict, such as {{'x': {given!r}}}.")
+    contrasts: Contrasts = {}
+    for name in _predictors(problem, kind):
+        columns = zip(layout.blocks[name].labels, problem.designs[name].names, strict=True)
+        contrasts |= {
+            label: {label: 1.0} for label, column in columns if column != "Intercept"
+        }  # odds, not a ratio
+    for term, base in (reference or {}).items():
+        contrasts = _against(problem, contrasts, term, base)
+    for label, step in (per or {}).items():
+        if label not in contrasts:
+            raise ModelError(unknown("coefficient", label, contrasts))
+        step = float(numbers(step, f"The increment of {label!r}"))
+        contrasts[label] = {name: step * weight for name, weight in contrasts[label].items()}
+    matrix = scipy.sparse.dok_array((len(contrasts), len(layout.labels)))
+    for row, weights in enumerate(contrasts.values()):
+        for label, weight in weights.items():
+            matrix[row, layout.position[label]] = weight
+    centre = matrix @ layout.entries(theta)
+    reach = critical_value(level, solution.covariance.dof) * standard_errors(
+        covariance_root(solution, matrix @ layout.jacobian(theta))
+    )
+    with np.errstate(over="ignore"):
+        return pd.DataFrame(
+            np.exp(np.column_stack([centre, centre - reach, centre + reach])),
+            list(contrasts),
+            ["estimate", "lower", "upper"],
+        )
+
+
+def _predictors(problem: Problem, kind: str) -> list[str]:
+    """In a built-in, a log link elsewhere than on the mean is a scale, and no rate."""
+    regression = problem.definition.regression
     names = [
         name
         for name, spec in problem.definition.specs.items()
-        if isinstance(spec, Linear) and spec.link.name == "logit"
+        if isinstance(spec, Linear)
+        and spec.link.name in _LINKS[kind]
+        and not (
+            regression
+            and spec.link.name == "log"
+            and not (spec.main and problem.discrete and kind == "rate")
+        )
     ]
     if not names:
+        links = "cloglog" if regression and kind == "hazard" else " or ".join(_LINKS[kind])
         raise ModelError(
-            "Odds ratios need a predictor with the logit link. For a coefficient in your own "
-            "density, use fit.derive(lambda p: jnp.exp(p.b))."
+            f"{kind.capitalize()} ratios need a predictor with the {links} "
+            f"link{' for a count' * (kind == 'rate' and bool(regression))}. "
+            "For another coefficient, use fit.derive(lambda p: jnp.exp(p.b))."
         )
-    labels = [
-        label
-        for name in names
-        for label, column in zip(
-            problem.layout.blocks[name].labels, problem.designs[name].names, strict=True
+    return names
+
+
+def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Contrasts:
+    """The contrasts, with one factor's rows replaced by its other levels against `base`."""
+    for parameter, design in problem.designs.items():
+        prefix = (
+            "" if problem.definition.regression and parameter == problem.main else f"{parameter}."
         )
-        if column != "Intercept"
-    ]
-    if not isinstance(per, Mapping | None):
-        raise ModelError(f"per= takes a dict of increments by label, such as {{'x': {per!r}}}.")
-    steps = pd.Series(1.0, labels)
-    for label, step in (per or {}).items():
-        if label not in steps.index:
-            raise ModelError(unknown("coefficient", label, labels))
-        steps[label] = float(numbers(step, f"The increment of {label!r}"))
-    with np.errstate(over="ignore"):
-        ratios = np.exp(table.loc[labels, ["estimate", "lower", "upper"]].mul(steps, axis=0))
-    ratios[["lower", "upper"]] = np.sort(
-        ratios[["lower", "upper"]], axis=1
-    )  # a step may be negative
-    return ratios
+        for name, factor in design.factors.items():
+            spellings = {name, name.removeprefix("C(").split(",")[0].removesuffix(")")}
+            if name not in design.terms or term not in spellings | {prefix + s for s in spellings}:
+                continue
+            own = [problem.layout.blocks[parameter].labels[column] for column in design.terms[name]]
+            if not own or own[0] not in contrasts:
+                continue
+            if base not in factor.levels:
+                raise ModelError(
+                    f"{name!r} has no level {base!r}. Its levels are {listing(factor.levels)}."
+                )
+            coding = design.codings[name].toarray()
+            rows = coding - coding[factor.levels.index(base)]
+            new = {
+                f"{prefix}{name}[T.{level}]": dict(zip(own, row, strict=True))
+                for level, row in zip(factor.levels, rows, strict=True)
+                if level != base
+            }
+            merged: Contrasts = {}
+            for label, weights in contrasts.items():
+                merged |= new if label in own else {label: weights}
+            return merged
+    raise ModelError(f"There is no factor {term!r} among the terms that have such ratios.")

@@ -1,14 +1,14 @@
-"""Values by row, lined up with the rows that the user gave."""
-
-from typing import Any
+"""Residuals and influence, row by row."""
 
 import numpy as np
 import pandas as pd
+import scipy.special
 
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.fitting import Solution
-from jaxlik.estimation.problem import Problem
+from jaxlik.inference.covariances import require_contributions
+from jaxlik.record import replaced
 
 _NEEDS = {
     "response": "a model with response= and mean=",
@@ -17,30 +17,54 @@ _NEEDS = {
 }
 
 
-def by_given_row(problem: Problem, values: Floats, labels: Any = None) -> pd.Series | pd.DataFrame:
-    """Rows that the fit left out are NaN."""
-    table, index = problem.rows.table, None
-    if len(values) == len(table):  # a joint density may give any number of contributions
-        index = table.index
-        if table.rows is not None:
-            values, used = np.full((problem.rows.given, *values.shape[1:]), np.nan), values
-            values[table.rows] = used
-    return pd.Series(values, index) if labels is None else pd.DataFrame(values, index, labels)
-
-
-def residuals(solution: Solution, kind: str) -> Floats:
+def residuals(solution: Solution, kind: str, seed: int = 0) -> Floats:
     available = solution.problem.definition.residuals
-    if kind not in _NEEDS:
-        raise ModelError(unknown("kind of residual", kind, _NEEDS))
+    if kind not in (kinds := [*_NEEDS, "quantile"]):
+        raise ModelError(unknown("kind of residual", kind, kinds))
+    solution.target.verify_density()
+    if kind == "quantile":
+        return _quantile_residuals(solution, seed)
     if kind not in available:
         raise ModelError(f"{kind.capitalize()} residuals need {_NEEDS[kind]}.")
-    solution.target.verify()
-    solution.target.verify_density()
     return solution.problem.over_rows("The residual", available[kind]).values(
         solution.estimate.theta
     )
 
 
+def _quantile_residuals(solution: Solution, seed: int) -> Floats:
+    """Standard normal if the model is right. A count's is drawn within its step of the CDF."""
+    problem, theta = solution.problem, solution.estimate.theta
+    logcdf = problem.definition.require("quantile residuals", "logcdf", "response")
+    response = str(problem.definition.response)
+    logs = problem.over_rows("The function given as logcdf=", logcdf).values(theta)
+    if problem.discrete:
+        before = problem.over_rows(
+            "The function given as logcdf=",
+            lambda p, d: logcdf(p, replaced(d, response, d[response] - 1)),
+        )
+        share = np.random.default_rng(seed).uniform(size=len(logs))
+        below = np.nan_to_num(before.values(theta), nan=-np.inf, neginf=-np.inf)
+        logs = logs + np.log1p(share * np.expm1(below - logs))
+    return scipy.special.ndtri_exp(np.minimum(logs, -1e-300))
+
+
 def deviance(solution: Solution) -> float:
     squares, weights = residuals(solution, "deviance") ** 2, solution.problem.rows.weights
     return float(squares.sum() if weights is None else squares @ weights)
+
+
+def influence(solution: Solution) -> pd.DataFrame:
+    """To first order, how far each observation moves each estimate, and all of them together."""
+    solution.target.verify()
+    problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.likelihood
+    require_contributions(likelihood)
+    root, unsound = estimate.spread.of(problem.layout.jacobian(estimate.theta))
+    if not root.size:
+        raise ModelError(f"A fit with status '{estimate.status}' has no measure of influence.")
+    scores = likelihood.row_slopes(estimate.theta, estimate.spread.regular)
+    if problem.rows.sampling and problem.rows.weights is not None:
+        scores = scores * problem.rows.weights[:, None]
+    shifts, distance = np.where(unsound, np.nan, scores @ root.T), np.mean(scores**2, axis=1)
+    return problem.rows.table.aligned(
+        np.column_stack([shifts, distance]), [*problem.layout.labels, "cooks_distance"]
+    )

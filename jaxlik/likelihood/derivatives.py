@@ -40,6 +40,11 @@ def score_times(chunk: Chunk, theta: Array, directions: Array) -> Array:
     return _in_batches(chunk, lambda d: jax.jvp(chunk.total, (theta,), (d,))[1], directions)
 
 
+def row_slopes(chunk: Chunk, theta: Array, directions: Array) -> Array:
+    """Directions by rows."""
+    return _in_batches(chunk, lambda d: jax.jvp(chunk.values, (theta,), (d,))[1], directions)
+
+
 def _in_batches(chunk: Chunk, function: Callable[[Array], Array], directions: Array) -> Array:
     batch = max(_CELLS_AT_ONCE // chunk.plan.geometry.chunk, 4)
     if len(directions) <= batch:

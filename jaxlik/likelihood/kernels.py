@@ -15,6 +15,7 @@ from jaxlik.likelihood import audit, derivatives, pieces
 from jaxlik.likelihood.graph import Node
 from jaxlik.likelihood.plan import Chunk, Plan
 from jaxlik.likelihood.tracing import KEPT
+from jaxlik.parameters.links import Link
 
 Constants = Sequence[Array]
 
@@ -93,6 +94,20 @@ def second_order_many(plan: Plan, constants: Constants, thetas: Array, block: Bl
     return jax.vmap(lambda theta: second_order(plan, constants, theta, block))(thetas)
 
 
+def second_order_variants(
+    plan: Plan, field: int, constants: Constants, thetas: Array, block: Block
+) -> Any:
+    """As `second_order_many`, each with its own values of one field, from the last buffer."""
+    *buffers, variants = block.buffers
+    header = block.header.at[field + 1].set(0)
+
+    def one(theta: Array, values: Array) -> Any:
+        own = Block((*buffers[:field], values, *buffers[field + 1 :]), header)
+        return second_order(plan, constants, theta, own)
+
+    return jax.vmap(one)(thetas, variants)
+
+
 def along(
     plan: Plan, constants: Constants, theta: Array, directions: Array, block: Block
 ) -> tuple[Array]:
@@ -148,6 +163,30 @@ def linearization(
     return values(theta), jacobian(values)(theta)
 
 
+def weighted_hessian(
+    plan: Plan, constants: Constants, theta: Array, weights: Array, block: Block
+) -> tuple[Array]:
+    """The Hessian of a weighted sum of the entries of a function that reads no data."""
+    values = _chunk(plan, constants, block).values
+    return (jax.hessian(lambda at: values(at).ravel() @ weights)(theta),)
+
+
+def over_constant(
+    plan: Plan, slot: int, constants: Constants, theta: Array, values: Array, block: Block
+) -> Array:
+    """By row, the function with one of its constants taking each of the values in turn."""
+
+    def columns(chunk: Chunk) -> Array:
+        def one(value: Array) -> Array:
+            return replace(
+                chunk, constants=(*constants[:slot], value, *constants[slot + 1 :])
+            ).values(theta)
+
+        return jax.vmap(one, out_axes=-1)(values)
+
+    return _by_row(plan, constants, block, columns)
+
+
 def row_scores(plan: Plan, constants: Constants, theta: Array, block: Block) -> Array:
     return _by_row(plan, constants, block, lambda chunk: jax.jacfwd(chunk.values)(theta))
 
@@ -177,3 +216,51 @@ def varying(
     """The function at these inputs, with one of them taking each of the values in turn."""
     graph, values = plan.graph, values.astype(inputs[node].dtype)
     return jax.vmap(lambda value: graph.evaluate([graph.output], inputs | {node: value})[0])(values)
+
+
+def row_slopes(
+    plan: Plan, constants: Constants, theta: Array, directions: Array, block: Block
+) -> Array:
+    """Each row's derivative along each of the directions."""
+    return _by_row(
+        plan, constants, block, lambda chunk: derivatives.row_slopes(chunk, theta, directions).T
+    )
+
+
+def outer_products(
+    plan: Plan, power: int, constants: Constants, theta: Array, directions: Array, block: Block
+) -> tuple[Array]:
+    """The sum over rows of those derivatives' products, times a power of the weight."""
+
+    def step(total: Array, chunk: Chunk) -> Array:
+        slopes = derivatives.row_slopes(chunk, theta, directions)
+        return total + (slopes * (1.0 if plan.joint else chunk.weights**power)) @ slopes.T
+
+    return (_fold(plan, constants, block, step, jnp.zeros((len(directions),) * 2)),)
+
+
+def predictions(
+    plan: Plan,
+    link: Link,
+    constants: Constants,
+    theta: Array,
+    directions: Array,
+    sums: Array,
+    reach: Array,
+    block: Block,
+) -> Array:
+    """By row: the inverse link of the function, its standard error, and its two limits.
+
+    The rows of `sums` weight the squared slopes along the directions. The first gives the
+    variance; where the second gives more than zero, there is none.
+    """
+
+    def columns(chunk: Chunk) -> Array:
+        centre, squares = chunk.values(theta), derivatives.row_slopes(chunk, theta, directions) ** 2
+        variance, excess = sums @ squares
+        se = jnp.where(excess <= 0, jnp.sqrt(variance), jnp.nan)
+        value, spread = jax.jvp(link.inverse, (centre,), (se,))
+        ends = link.inverse(centre - reach * se), link.inverse(centre + reach * se)
+        return jnp.stack([value, jnp.abs(spread), jnp.minimum(*ends), jnp.maximum(*ends)], axis=-1)
+
+    return _by_row(plan, constants, block, columns)

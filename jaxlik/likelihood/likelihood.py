@@ -17,6 +17,7 @@ from jaxlik.likelihood.plan import Plan
 from jaxlik.likelihood.structure import costly_data_terms
 from jaxlik.likelihood.tracing import KEPT
 from jaxlik.optimize.objective import Expansion
+from jaxlik.parameters.links import Link
 
 _BATCH = 4096
 _CHEAP_WORK = 2e6  # rows times parameters squared; such a pass takes under a millisecond
@@ -44,7 +45,7 @@ class Likelihood:
                 return self._kernels[key](self.constants, *arguments)
             except (NotImplementedError, ValueError, TypeError) as error:
                 raise ModelError(
-                    "JAX cannot differentiate this function twice, as standard errors need. "
+                    "JAX cannot differentiate this function as often as standard errors need. "
                     f"Write it without the part that JAX names: {str(error).splitlines()[0]}"
                 ) from error
 
@@ -103,6 +104,40 @@ class Likelihood:
     def expand_many(self, thetas: Floats) -> list[Floats]:
         return self.source.sum(partial(self._kernel(kernels.second_order_many), thetas))
 
+    def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
+        """As `expand_many`, where each point has its own row of `values` in place of a field."""
+        source, kernel = (
+            self.source.with_variants(values),
+            self._kernel(kernels.second_order_variants, field),
+        )
+        return lambda thetas: source.sum(partial(kernel, thetas))
+
+    def row_slopes(self, theta: Floats, basis: Floats) -> Floats:
+        """Rows by columns of the basis, without weights."""
+        return self._by_row(partial(self._kernel(kernels.row_slopes), theta, basis.T))
+
+    def outer_products(self, theta: Floats, basis: Floats, power: int) -> Floats:
+        return self.source.sum(
+            partial(self._kernel(kernels.outer_products, power), theta, basis.T)
+        )[0]
+
+    def predictions(
+        self, theta: Floats, link: Link, basis: Floats, sums: Floats, reach: float
+    ) -> Floats:
+        return self._by_row(
+            partial(self._kernel(kernels.predictions, link), theta, basis.T, sums, reach)
+        )
+
+    def on(self, source: Source, weights: int | None) -> "Likelihood":
+        """The same function on a source that has the same fields, or more."""
+        plan = replace(self.plan, geometry=source.geometry, weights=weights)
+        return Likelihood(plan, self.constants, source, self.cheap)
+
+    @property
+    def by_row(self) -> bool:
+        """False for a joint density that gives only its total."""
+        return not self.plan.joint or bool(self.plan.graph.types[self.plan.graph.output].shape)
+
     def stray_indices(self, theta: Floats, nodes: tuple[Node, ...]) -> Numbers:
         return self._by_row(partial(self._kernel(kernels.stray_indices, nodes), theta))
 
@@ -117,6 +152,12 @@ class Likelihood:
             return np.concatenate([kernel(batch) for batch in batches])[: len(values)]
 
         return function
+
+    def hessian(self, theta: Floats, weights: Floats) -> Floats:
+        return self.source.sum(partial(self._kernel(kernels.weighted_hessian), theta, weights))[0]
+
+    def over_constant(self, theta: Floats, slot: int, values: Numbers) -> Floats:
+        return self._by_row(partial(self._kernel(kernels.over_constant, slot), theta, values))
 
     def linearize(self, theta: Floats) -> list[Floats]:
         return self.source.sum(partial(self._kernel(kernels.linearization), theta))

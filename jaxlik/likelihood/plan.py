@@ -119,4 +119,11 @@ class Chunk:
 
     def total(self, theta: Array) -> Array:
         values = self.values(theta)
-        return values.sum() if self.plan.joint else (values * self.weights).sum()
+        if self.plan.joint:
+            return values.sum()
+        # A row that a bootstrap leaves out may lie outside the support.
+        weights = self.weights
+        return jnp.sum(
+            weights
+            * (values if self.plan.weights is None else jnp.where(weights == 0, 0.0, values))
+        )

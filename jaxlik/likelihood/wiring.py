@@ -123,15 +123,16 @@ def of_parameters(
     function: Callable[[Any], Any],
     layout: Layout,
     finish: Callable[[Array], Array] = lambda result: result,
+    natural: bool = False,
 ) -> Likelihood:
     """`finish(function(p))` as a function of theta."""
 
     def traced(*values: Array) -> Array:
-        p = labelled_parameters(layout, dict(zip(layout.blocks, values, strict=True)))
+        p = labelled_parameters(layout, dict(zip(layout.blocks, values, strict=True)), natural)
         return finish(call(what, function, p))
 
     specs = {name: block.spec for name, block in layout.blocks.items()}
-    return _wire(traced, specs, layout, Wiring([], {}, {}, [], None), _no_data(), [], True, False)
+    return _wire(traced, specs, layout, Wiring([], {}, {}, [], None), _no_data(), [], True, natural)
 
 
 @cache

@@ -66,6 +66,11 @@ class Layout:
         index = self.position[label]
         return next(block for block in self.blocks.values() if index < block.labelled.stop)
 
+    def coordinate(self, label: str) -> int:
+        """Where in theta a label of an elementwise parameter stands."""
+        block = self.block_of(label)
+        return block.raw.start + self.position[label] - block.labelled.start
+
     def positions(self, name: str) -> range:
         """Where a label, or all the labels of a parameter, stand."""
         if name in self.position:

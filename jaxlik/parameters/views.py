@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
+from jax import Array, lax
 
 from jaxlik.arrays import Floats
 from jaxlik.parameters.layout import Layout
@@ -23,7 +23,7 @@ class Parameters(Record):
     def __init__(
         self,
         specs: Mapping[str, Spec],
-        inputs: Mapping[str, Array],
+        inputs: Mapping[str, Array] | Record,
         *,
         natural: bool = False,
         extras: Collection[str] = (),
@@ -52,7 +52,7 @@ class Parameters(Record):
         self.__dict__.update(raw=Record("parameter", specs, raw), _specs=specs)
 
 
-def labelled_parameters(layout: Layout, inputs: Mapping[str, Array]) -> Parameters:
+def labelled_parameters(layout: Layout, inputs: Mapping[str, Array], natural: bool) -> Parameters:
     """The `p` of a function of the parameters alone: it has coefficients, and labels too."""
 
     def entry(label: str) -> Array:
@@ -61,16 +61,39 @@ def labelled_parameters(layout: Layout, inputs: Mapping[str, Array]) -> Paramete
         return entries[layout.position[label] - block.labelled.start]
 
     specs = {name: block.spec for name, block in layout.blocks.items()}
-    p = Parameters(specs, inputs, extras=layout.labels, extra=entry)
+    p = Parameters(specs, inputs, natural=natural, extras=layout.labels, extra=entry)
     return p
 
 
-def extended(p: Parameters, values: Mapping[str, Array]) -> Parameters:
-    """`p` with known values beside the parameters."""
-    wider = object.__new__(Parameters)
-    wider.__dict__.update(p.__dict__)
-    Record.__init__(wider, "parameter", [*p, *values], lambda n: values[n] if n in values else p[n])
-    return wider
+def _altered(
+    p: Parameters, names: list[str], value: Callable[[str], Any], raw: Callable[[str], Any]
+) -> Parameters:
+    altered = object.__new__(Parameters)
+    Record.__init__(altered, "parameter", dict.fromkeys(names), value)
+    altered.__dict__.update(raw=Record("parameter", p._specs, raw), _specs=p._specs)
+    return altered
+
+
+def extended(p: Parameters, name: str, known: Callable[[], Array]) -> Parameters:
+    """`p` with a known value beside the parameters."""
+    return _altered(p, [*p, name], lambda n: known() if n == name else p[n], p.raw.__getitem__)
+
+
+def rescaled(p: Parameters, name: str, log_factor: Callable[[], Array]) -> Parameters:
+    """`p` with a log-linked parameter multiplied by a factor."""
+    return _altered(
+        p,
+        list(p),
+        lambda n: p[n] * jnp.exp(log_factor()) if n == name else p[n],
+        lambda n: p.raw[n] + log_factor() if n == name else p.raw[n],
+    )
+
+
+def frozen(p: Parameters) -> Parameters:
+    """`p` with no derivatives."""
+    return _altered(
+        p, list(p), lambda n: lax.stop_gradient(p[n]), lambda n: lax.stop_gradient(p.raw[n])
+    )
 
 
 def logs(p: Any, name: str) -> Pair:

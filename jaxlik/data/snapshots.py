@@ -1,0 +1,41 @@
+"""Keeps a dict's columns as they were, for a fit that asks for one later, such as a cluster."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxlik.errors import DataError
+
+SMALL = 100_000  # cells; copying fewer costs next to nothing
+_MOST_COPIED = 20 * SMALL
+
+
+def guarded(data: dict[Any, Any]) -> dict[str, Callable[[], Any]]:
+    """For each column, a function that returns it unchanged or raises."""
+    columns: dict[str, Callable[[], Any]] = {}
+    copied = 0
+    for key, values in data.items():
+        mark = None
+        if isinstance(values, list) or getattr(values, "ndim", None) == 1:
+            if len(values) < SMALL and (copied := copied + len(values)) < _MOST_COPIED:
+                values = copy.copy(values)
+            elif isinstance(values, np.ndarray):
+                mark = _fingerprint(values)
+        columns[str(key)] = partial(_unchanged, key, values, mark)
+    return columns
+
+
+def _fingerprint(values: np.ndarray) -> tuple[Any, ...]:
+    """A sample shows a reordering, and a sum of the bits shows a changed entry."""
+    sample = values[:: len(values) // 1000 + 1].tobytes()
+    plain = values.dtype.kind in "biuf" and values.itemsize in (1, 2, 4, 8)
+    return sample, plain and int(np.asarray(values).view(f"u{values.itemsize}").sum())
+
+
+def _unchanged(name: Any, values: Any, mark: tuple[Any, ...] | None) -> Any:
+    if mark is not None and _fingerprint(values) != mark:
+        raise DataError(f"Column {name!r} has been changed since this fit was made. Fit again.")
+    return values

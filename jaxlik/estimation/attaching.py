@@ -1,0 +1,108 @@
+"""Puts a fitted model's functions on other rows: new data, or the fitted data with a change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.data.design import columns_of
+from jaxlik.data.expressions import columns_read, row_numbers
+from jaxlik.data.rows import Rows
+from jaxlik.data.source import Field, choose_geometry, load
+from jaxlik.data.table import Table
+from jaxlik.errors import DataError
+from jaxlik.estimation.binding import build_designs, offsets_of, read_columns
+from jaxlik.estimation.definition import RowFunction
+from jaxlik.estimation.discovery import Reading, needs
+from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.search import MOST_PARAMETERS
+from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.likelihood.plan import Predictor
+from jaxlik.likelihood.wiring import wire_fields
+from jaxlik.record import UnknownName
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """A function of `p` and `d`, and just those predictors and columns that it reads."""
+
+    problem: Problem
+    function: RowFunction
+    predictors: list[str]
+    readings: Mapping[str, Reading]
+
+    @property
+    def _derived(self) -> Mapping[str, str]:
+        regression = self.problem.definition.regression
+        columns = regression.columns.items() if regression else ()
+        return {name: expression for name, expression in columns if name in self.readings}
+
+    def covariates(self, table: Table) -> list[str]:
+        """The table's columns that enter through a term, or that the function reads itself."""
+        formulas = [
+            replace(self.problem.designs[name].formula, offsets=()) for name in self.predictors
+        ]
+        direct = [name for name in self.readings if name not in self._derived]
+        return list(
+            dict.fromkeys([*(name for f in formulas for name in columns_of(f, table)), *direct])
+        )
+
+    def columns(self, table: Table) -> list[str]:
+        expressions = [*self._derived.values()]
+        for name in self.predictors:
+            expressions += offsets_of(
+                self.problem.definition, name, self.problem.designs[name].formula
+            )
+        return list(
+            dict.fromkeys(
+                [*self.covariates(table), *(n for e in expressions for n in columns_read(e, table))]
+            )
+        )
+
+    def complete(self, table: Table) -> Table:
+        """The rows that have all that the function needs."""
+        gaps = [gap for name in self.columns(table) if (gap := table.missing(name)) is not None]
+        return table.subset(~np.any(gaps, axis=0)) if gaps else table
+
+    def on(self, table: Table, weights: Floats | None = None) -> Likelihood:
+        return self.loaded(table, weights).over_rows("The function", self.function)
+
+    def loaded(self, table: Table, weights: Floats | None = None) -> Problem:
+        """The problem with this table's rows, as far as the function reads them."""
+        problem, derived = self.problem, self._derived
+        definition, learned = problem.definition, problem.designs
+        columns, _ = read_columns(
+            {n: r for n, r in self.readings.items() if n not in derived}, table
+        )
+        columns |= {name: Field(row_numbers("The column", e, table)) for name, e in derived.items()}
+        parsed = {name: learned[name].formula for name in self.predictors}
+        designs = build_designs(
+            definition, parsed, table, MOST_PARAMETERS, {d.formula: d for d in learned.values()}
+        )
+        for name, (design, _) in designs.items():
+            if design.names != learned[name].names:
+                raise DataError(
+                    f"The predictor of {name!r} has {len(design.names)} columns here, and had "
+                    f"{len(learned[name].names)} in the fit."
+                )
+        wiring = wire_fields(columns, designs, weights)
+        wiring.predictors.update(
+            {name: Predictor((), None) for name in learned if name not in designs}
+        )
+        geometry = choose_geometry(wiring.fields, len(table), 0, whole=definition.joint)
+        source = load(wiring.fields, geometry, len(table))
+        return replace(problem, rows=Rows(table, weights), wiring=wiring, source=source)
+
+
+def attach(problem: Problem, function: RowFunction, table: Table) -> Attachment:
+    regression, stand_ins = problem.definition.regression, table
+    for name in regression.columns if regression else ():
+        stand_ins = stand_ins.assigned(name, np.broadcast_to(0.5, len(table)))
+    try:
+        readings, parameters = needs(problem.definition, {"The function": function}, stand_ins)
+    except UnknownName as error:
+        raise (DataError(str(error)) if "no column" in str(error) else error) from None
+    return Attachment(
+        problem, function, [name for name in problem.designs if name in parameters], readings
+    )

@@ -1,0 +1,70 @@
+"""Gives each predictor its coefficients, their labels, and a start."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.data.design import Design
+from jaxlik.errors import ModelError, listing, unknown
+from jaxlik.estimation.definition import Definition
+from jaxlik.parameters.layout import Layout
+from jaxlik.parameters.specs import Linear, Value
+from jaxlik.parameters.transforms import Transform
+
+
+def lay_out(
+    definition: Definition,
+    designs: Mapping[str, tuple[Design, Floats | None]],
+    typical: Mapping[str, float],
+    weights: Floats | None,
+) -> Layout:
+    """`typical` are natural-scale values, from the data, that replace the declared starts."""
+    specs, labels = {}, {}
+    for name, spec in definition.specs.items():
+        if isinstance(spec, Value):
+            start = np.array(typical.get(name, np.nan), float)
+            usable = name in typical and spec.transform.admits(start)
+            specs[name] = Value(spec.transform, start) if usable else spec
+            continue
+        design, offset = designs[name]
+        start = _coefficients(name, spec, design)
+        if name in typical and "Intercept" in design.terms:
+            with np.errstate(all="ignore"):
+                level = spec.link.forward(np.float64(typical[name])) - _level(offset, spec, weights)
+            start[design.terms["Intercept"].start] = level if np.isfinite(level) else 0.0
+        specs[name] = Value(Transform(start.shape), start)
+        labels[name] = [f"{name}.{column}" for column in design.names]
+        if spec.main:
+            labels[name] = [f"Q({c!r})" if c in definition.specs else c for c in design.names]
+    return Layout(specs, labels)
+
+
+def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> float:
+    """The constant that an offset amounts to."""
+    if offset is None:
+        return 0.0
+    if spec.link.name != "log":
+        return float(np.average(offset, weights=weights))
+    return float(offset.max() + np.log(np.average(np.exp(offset - offset.max()), weights=weights)))
+
+
+def _coefficients(name: str, spec: Linear, design: Design) -> Floats:
+    start, given, intercept = np.zeros(len(design.names)), spec.start, "Intercept" in design.names
+    if given is None:
+        # At zero these links have no value, or no slope.
+        given = {"Intercept": 1.0} if spec.link.name in ("inverse", "sqrt") and intercept else {}
+    if not isinstance(given, Mapping) and given.ndim == 0:
+        given = dict.fromkeys(["Intercept"] if intercept else design.names, float(given))
+    if isinstance(given, Mapping):
+        for column, value in given.items():
+            if column not in design.names:
+                raise ModelError(unknown(f"coefficient of {name!r} called", column, design.names))
+            start[design.names.index(column)] = value
+    elif given.shape != start.shape:
+        raise ModelError(
+            f"The start of {name!r} needs a number for each of {listing(design.names)}."
+        )
+    else:
+        start[:] = given
+    return start

@@ -1,0 +1,157 @@
+"""Covariances other than the inverse of the observed information.
+
+Each is worked out in the coordinates that whiten the observed information, so it is as accurate
+as that one, and flags the same parameters.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from jaxlik.arrays import Floats, Indices
+from jaxlik.data.columns import Factor, as_factor, read_column
+from jaxlik.errors import DataError, ModelError, unknown
+from jaxlik.estimation.estimate import Covariance
+from jaxlik.estimation.expectation import expected_likelihood
+from jaxlik.estimation.fitting import Solution
+from jaxlik.likelihood.likelihood import Likelihood
+
+KINDS = {
+    "observed": "observed information",
+    "expected": "expected information",
+    "opg": "outer product of the scores",
+    "sandwich": "sandwich",
+}
+_CELLS_AT_ONCE = 2**24
+
+
+def choose_covariance(
+    solution: Solution, kind: str, clusters: Indices | None, small_sample: bool
+) -> Covariance:
+    problem, spread = solution.problem, solution.estimate.spread
+    if kind not in KINDS:
+        raise ModelError(unknown("kind of covariance", kind, KINDS))
+    if kind != "sandwich" and (clusters is not None or problem.rows.sampling):
+        raise ModelError("With clusters or sampling weights, only kind='sandwich' is valid.")
+    description, basis, dof, inflation = KINDS[kind], spread.regular, np.inf, 1.0
+    if kind != "observed" and basis.size:
+        solution.target.verify()
+        basis = basis @ _root(solution, kind, clusters)
+    if count := 0 if clusters is None else int(clusters.max()) + 1:
+        description += f" with {count:,} clusters"
+    if kind == "expected" and not problem.definition.nodes:
+        description += ", by simulation"
+    if small_sample:
+        if (left := residual_dof(solution)) < 1:
+            raise ModelError("small_sample needs more observations than coefficients.")
+        inflation, dof = problem.rows.nobs / left, count - 1 if count else left
+        description += f", times n/(n-k), with t on {dof:,} df"
+    return Covariance(
+        kind,
+        description,
+        spread._replace(regular=basis * np.sqrt(inflation)),
+        clusters,
+        count,
+        inflation,
+        dof,
+    )
+
+
+def residual_dof(solution: Solution) -> int:
+    """n - k, where k counts the main predictor's coefficients or, without one, all parameters."""
+    problem = solution.problem
+    size = len(problem.designs[problem.main].names) if problem.main else problem.layout.size
+    return problem.rows.nobs - size + (problem.layout.size - solution.estimate.rank)
+
+
+def _root(solution: Solution, kind: str, clusters: Indices | None) -> Floats:
+    target, theta, basis = (
+        solution.target,
+        solution.estimate.theta,
+        solution.estimate.spread.regular,
+    )
+    if kind == "expected":
+        target.verify_density()
+        matrix = basis.T @ expected_likelihood(solution.problem).along(theta, basis)
+    else:
+        matrix = score_variance(solution, target.likelihood, theta, basis, clusters)
+    if kind != "sandwich" and target.penalty:
+        matrix = matrix + basis.T @ target.penalty.along(theta, basis)
+    if not np.isfinite(matrix).all():
+        raise ModelError(f"The {KINDS[kind]} is not finite at the estimate.")
+    values, vectors = np.linalg.eigh(matrix)
+    if kind == "sandwich":
+        return vectors * np.sqrt(np.maximum(values, 0))
+    if values[0] < 1e-10 * values[-1]:
+        raise ModelError(f"The {KINDS[kind]} is singular here, so it gives no covariance.")
+    return vectors / np.sqrt(values)
+
+
+def score_variance(
+    solution: Solution,
+    likelihood: Likelihood,
+    theta: Floats,
+    basis: Floats,
+    clusters: Indices | None,
+) -> Floats:
+    """The sum of the outer products of the independent units' scores, in a basis."""
+    if clusters is None:
+        require_contributions(likelihood)
+        return likelihood.outer_products(theta, basis, 1 + solution.problem.rows.sampling)
+    totals = unit_scores(solution, likelihood, theta, basis, clusters)
+    return totals.T @ totals * len(totals) / (len(totals) - 1)
+
+
+def require_contributions(likelihood: Likelihood) -> None:
+    if not likelihood.by_row:
+        raise ModelError(
+            "This needs scores by observation: a joint density must return its contributions, "
+            "not their total."
+        )
+
+
+def unit_scores(
+    solution: Solution, likelihood: Likelihood, theta: Floats, basis: Floats, clusters: Indices
+) -> Floats:
+    """Each cluster's weighted score, in a basis."""
+    require_contributions(likelihood)
+    count, weights = len(clusters), solution.problem.rows.weights
+    if likelihood.plan.joint and likelihood.plan.graph.types[
+        likelihood.plan.graph.output
+    ].shape != (count,):
+        raise ModelError(
+            "Clusters need a joint density that returns one contribution for each row."
+        )
+    summing = scipy.sparse.csr_array(
+        (np.ones(count) if weights is None else weights, (clusters, np.arange(count)))
+    )
+    parts = np.array_split(
+        basis, min(1 + basis.shape[1] * count // _CELLS_AT_ONCE, basis.shape[1]), axis=1
+    )
+    return np.hstack([summing @ likelihood.row_slopes(theta, part) for part in parts])
+
+
+def read_clusters(solution: Solution, cluster: Any) -> Indices | None:
+    """`cluster` names a column of the fitted data, or has a value for each of its rows."""
+    if cluster is None:
+        return None
+    table, name = solution.table(), cluster
+    if not isinstance(cluster, str):
+        name = "(cluster)"
+        if len(cluster) == len(table) != len(table.origin):  # given for the rows in use alone
+            table = table.assigned(name, read_column(name, cluster))
+        else:
+            table = table.joined(name, cluster)
+    column = table[name]
+    if not isinstance(column, Factor) and column.ndim != 1:
+        raise DataError("A cluster is one label for each row.")
+    factor = as_factor(column).used()
+    if factor.codes.min() < 0:
+        raise DataError(
+            f"The cluster {name!r} has no value in row "
+            f"{table.position(int(factor.codes.argmin()))}."
+        )
+    if len(factor.levels) < 2:
+        raise DataError(f"The cluster {name!r} has only one value.")
+    return factor.codes.astype(np.intp)

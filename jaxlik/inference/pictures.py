@@ -1,0 +1,113 @@
+"""Works out what the pictures of a fit show."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlik import plotting
+from jaxlik.data.columns import Factor, as_factor
+from jaxlik.data.table import Origin, Table
+from jaxlik.errors import ModelError, unknown
+from jaxlik.estimation.attaching import attach
+from jaxlik.estimation.fitting import Solution
+from jaxlik.inference.delta import covariance_root, standard_errors
+from jaxlik.inference.distribution import AT, at_value
+from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.inference.prediction import evaluate
+from jaxlik.inference.residuals import residuals
+
+_GRID = 150
+_ROWS_AVERAGED = 100
+
+
+def _blank(rows: int) -> Table:
+    return Table(Origin(["(row)"], lambda _: np.arange(rows)))
+
+
+def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
+    """The mean against one variable, the others being at their medians or commonest levels."""
+    solution.target.verify_functions()
+    problem, table = solution.problem, solution.table()
+    mean = problem.definition.require("a fitted curve", "mean", "response")
+    attachment = attach(problem, mean, table)
+    if x not in (names := attachment.columns(table)):
+        raise ModelError(unknown("variable of the mean called", x, names))
+    if not isinstance(table[x], Factor) and table[x].ndim > 1:
+        raise ModelError(f"{x!r} is a matrix, so it cannot be an axis.")
+    coded = {
+        n
+        for design in problem.designs.values()
+        for e in design.factors
+        for n in names
+        if e == n or f"({n}" in e
+    }
+    codes = (
+        as_factor(table[x]).used()
+        if x in coded or isinstance(table[x], Factor) or np.isin(table[x], [0, 1]).all()
+        else None
+    )
+    axis: Any
+    if codes is None:
+        axis = along = np.linspace(table[x].min(), table[x].max(), _GRID)
+    else:
+        along, axis = (
+            table[x][np.unique(codes.codes, return_index=True)[1]],
+            np.arange(len(codes.levels)),
+        )
+    grid = _blank(len(axis))
+    for name in names:
+        column = table[name]
+        if isinstance(column, Factor) or name in coded:
+            values = as_factor(column).codes
+            typical = column[np.full(len(axis), np.argmax(values == np.bincount(values).argmax()))]
+        else:
+            middle = np.quantile(np.asarray(column, float), 0.5, axis=0, method="lower")
+            typical = np.repeat(middle[None], len(axis), axis=0)
+        grid = grid.assigned(name, along if name == x else typical)
+    curve = evaluate(solution, mean, grid, critical_value(level, solution.covariance.dof))[1]
+    theta = solution.estimate.theta
+    observed = residuals(solution, "response") + attachment.on(table).values(
+        theta
+    )  # per trial, if there are trials
+    points = pd.DataFrame({"x": table[x] if codes is None else codes.codes, "y": observed})
+    return plotting.curve(
+        ax,
+        points,
+        axis,
+        curve,
+        None if codes is None else codes.levels,
+        (x, str(problem.definition.response)),
+    )
+
+
+def plot_density(solution: Solution, level: float, ax: Any) -> Any:
+    """The response's histogram, under its fitted density averaged over the rows."""
+    solution.target.verify_functions()
+    problem, table, theta = solution.problem, solution.table(), solution.estimate.theta
+    if problem.definition.joint:
+        raise ModelError("A joint model has no density for one row. Pass x= for its fitted curve.")
+    columns = list(problem.wiring.columns)
+    if problem.definition.response is None and len(columns) == 1:
+        problem = replace(problem, definition=replace(problem.definition, response=columns[0]))
+    density = at_value(problem, problem.definition.density)
+    y, weights = (
+        problem.column(name := str(problem.definition.response)) * 1.0,
+        problem.rows.weights,
+    )
+    grid = np.linspace(y.min(), y.max(), _GRID)
+    grid = np.unique(np.rint(grid)) if problem.discrete else grid
+    rows = np.unique(np.linspace(0, len(table) - 1, _ROWS_AVERAGED).astype(int))
+    pairs = table.take(np.tile(rows, len(grid))).assigned(AT, np.repeat(grid, len(rows)))
+    likelihood = attach(problem, density, pairs).on(pairs)
+    heights = np.exp(likelihood.values(theta)).reshape(len(grid), len(rows))
+    heights *= 1 / len(rows) if weights is None else weights[rows] / weights[rows].sum()
+    slopes = np.einsum(
+        "gr,grp->gp", heights, np.nan_to_num(likelihood.scores(theta)).reshape(*heights.shape, -1)
+    )
+    height, se = heights.sum(axis=1), standard_errors(covariance_root(solution, slopes))
+    limits = wald_limits(height, se, critical_value(level, solution.covariance.dof), 0.0, np.inf)
+    return plotting.density(
+        ax, y, weights, grid, np.column_stack([height, se, *limits]), problem.discrete, name
+    )

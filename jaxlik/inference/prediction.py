@@ -1,0 +1,179 @@
+"""Any function of a row and the parameters, with its standard error and interval."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+import pandas as pd
+import scipy.special
+
+from jaxlik.arrays import Floats
+from jaxlik.data.table import Table, read_table
+from jaxlik.errors import DataError, ModelError, unknown
+from jaxlik.estimation.attaching import attach
+from jaxlik.estimation.definition import RowFunction
+from jaxlik.estimation.estimate import SHARE
+from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
+from jaxlik.inference.distribution import AT, at_value, logcdf_of, quantile_function
+from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.parameters.links import LINKS, Link
+from jaxlik.parameters.specs import Linear
+
+COLUMNS = ["estimate", "se", "lower", "upper"]
+_NEED_A_VALUE = ("quantile", "survival", "probability")
+
+
+def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> pd.DataFrame:
+    problem, table = solution.problem, _table(solution, new)
+    if (at is None) == (isinstance(what, str) and what in _NEED_A_VALUE):
+        raise ModelError(
+            "at= goes with what='quantile', 'survival' or 'probability', and they need it."
+        )
+    if at is not None:
+        table = table.joined(AT, at) if not isinstance(at, str) else table.assigned(AT, table[at])
+        if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
+            raise ModelError("A quantile is at a probability between 0 and 1.")
+    function, low, high = _function(problem, what)
+    reach = critical_value(level, solution.covariance.dof)
+    table, values = evaluate(solution, function, table, reach)
+    if np.isfinite([low, high]).any():
+        values[:, 2:] = np.transpose(
+            wald_limits(values[:, 0].copy(), values[:, 1], reach, low, high)
+        )
+    if what == "quantile" and problem.discrete:
+        values[:, 1:] = np.nan  # a step function of the parameters has no delta method
+    return table.aligned(values, COLUMNS)
+
+
+def _table(solution: Solution, new: Any) -> Table:
+    solution.target.verify_functions()
+    return solution.table() if new is None else read_table(new)
+
+
+def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
+    """What to evaluate, and the range that its limits must keep to."""
+    definition, whole_line = problem.definition, (-np.inf, np.inf)
+    if callable(what):
+        return what, *whole_line
+    if what == "mean":
+        return definition.require("predicting the mean", "mean"), *whole_line
+    if what == "quantile":
+        return quantile_function(problem, "a quantile"), *whole_line
+    if what == "survival":
+        logcdf = at_value(problem, logcdf_of(problem, "survival"))
+        return lambda p, d: -jnp.expm1(logcdf(p, d)), 0.0, 1.0
+    if what == "probability":
+        density, discrete = at_value(problem, definition.density), problem.discrete
+        return (
+            lambda p, d: jnp.where(
+                discrete & (d[AT] != jnp.floor(d[AT])), 0.0, jnp.exp(density(p, d))
+            ),
+            0.0,
+            1.0 if discrete else np.inf,
+        )
+    if what == "link":
+        if problem.main is None:
+            raise ModelError(
+                "what='link' needs a main predictor. For one of several, pass lambda p, d: "
+                "p.raw.name."
+            )
+        return lambda p, d: p.raw[problem.main], *whole_line
+    if what not in definition.specs:
+        raise ModelError(
+            unknown(
+                "thing to predict called", what, ["mean", "link", *_NEED_A_VALUE, *definition.specs]
+            )
+        )
+    low, high = (
+        float(np.min(limit[problem.layout.blocks[what].labelled], initial=np.inf))
+        for limit in problem.layout.limits
+    )
+    return lambda p, d: p[what], *(whole_line if what in problem.designs else (low, high))
+
+
+def evaluate(
+    solution: Solution, function: RowFunction, table: Table, reach: float
+) -> tuple[Table, Floats]:
+    """The rows that have what the function needs, and `COLUMNS` for each."""
+    problem = solution.problem
+    attachment = attach(problem, function, table)
+    if not len(table := attachment.complete(table)):
+        if not len(table.origin):
+            raise DataError("The data have no rows.")
+        return table, np.empty((0, len(COLUMNS)))
+    traced, link = partial(attachment.loaded(table).over_rows, "The function"), LINKS["identity"]
+    likelihood = traced(function)
+    if problem.definition.joint:
+        shape = likelihood.plan.graph.types[likelihood.plan.graph.output].shape
+        if shape not in ((), (len(table),)):
+            raise ModelError(
+                f"A prediction needs one value for each of the {len(table)} rows, not {shape[0]}."
+            )
+    # A predictor's own value gets its limits on the link scale.
+    for name in attachment.predictors if len(attachment.predictors) == 1 else ():
+        if traced(partial(_parameter, name, False)).plan.graph == likelihood.plan.graph:
+            likelihood, link = traced(partial(_parameter, name, True)), _link(problem, name)
+    regular, weak, at_limit = solution.spread
+    basis = np.column_stack([regular, weak, np.eye(len(regular))[:, at_limit] * 1e100])
+    firm = np.arange(basis.shape[1]) < regular.shape[1]
+    values = likelihood.predictions(
+        solution.estimate.theta, link, basis, np.array([firm, np.where(firm, -SHARE, 1.0)]), reach
+    )
+    return table, np.array(
+        np.broadcast_to(values, (len(table), len(COLUMNS)))
+    ) if values.ndim == 1 else values
+
+
+def _parameter(name: str, raw: bool, p: Any, _: Any) -> Any:
+    return (p.raw if raw else p)[name]
+
+
+def _link(problem: Problem, name: str) -> Link:
+    spec = problem.definition.specs[name]
+    assert isinstance(spec, Linear)
+    return spec.link
+
+
+def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFrame:
+    """Quantiles of the fitted law, moved outwards by the uncertainty in the CDF at them.
+
+    On the normal-score scale a new observation has variance one, plus that uncertainty. For a
+    normal model with `small_sample`, this is the textbook t interval.
+    """
+    problem, covariance, table = solution.problem, solution.covariance, _table(solution, new)
+    quantile, logcdf = (
+        quantile_function(problem, "a prediction interval"),
+        at_value(problem, logcdf_of(problem, "")),
+    )
+    reach = critical_value(level, covariance.dof)
+    table, middle = evaluate(solution, quantile, table.assigned(AT, np.full(len(table), 0.5)), 0.0)
+
+    def at(function: RowFunction, values: Any) -> Floats:
+        return evaluate(
+            solution, function, table.assigned(AT, np.broadcast_to(values, len(table)) * 1.0), 0.0
+        )[1]
+
+    def score(p: Any, d: Any) -> Any:
+        return jax.scipy.special.ndtri(jnp.clip(jnp.exp(logcdf(p, d)), 1e-15, 1 - 1e-15))
+
+    median, limits = middle[:, 0], []
+    for side in -1, 1:
+        # The t distribution already allows for the uncertain scale, which the tails add.
+        plain = (
+            median
+            if covariance.dof < np.inf
+            else at(quantile, scipy.special.ndtr(side * reach))[:, 0]
+        )
+        doubt = at(score, plain)[:, 1]
+        chance = scipy.special.ndtr(
+            side * reach * np.sqrt(covariance.inflation + np.nan_to_num(doubt) ** 2)
+        )
+        limits.append(
+            np.where(
+                np.isnan(doubt), np.nan, at(quantile, np.clip(chance, 1e-300, 1 - 1e-16))[:, 0]
+            )
+        )
+    return table.aligned(np.column_stack([median, *limits]), ["estimate", "lower", "upper"])

@@ -1,0 +1,275 @@
+"""Where a profile likelihood crosses a level.
+
+A path holds a quantity at a value and maximizes over all else. Where the likelihood is close to
+quadratic, Newton's method solves for an end directly (Venzon and Moolgavkar's equations).
+Otherwise the path is walked outwards with warm starts until the end is bracketed.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.errors import FitWarning, listing
+from jaxlik.estimation.estimate import Estimate, Status
+from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.flatness import negligible
+from jaxlik.estimation.regularity import whitener
+from jaxlik.inference.constrained import by_multipliers, holding, require_likelihood
+from jaxlik.inference.intervals import critical_value
+from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.progress import progress
+
+_DIRECT_STEPS = 8
+_DOUBLINGS = 60
+_FARTHEST = 300.0  # on a log or logit scale
+
+
+class Path(ABC):
+    """The profile along one quantity. `t` is its distance from the estimate."""
+
+    def __init__(self, solution: Solution, name: str, slope: Floats, size: float) -> None:
+        """`slope` is the quantity's gradient, and `size` a step if it has no standard error."""
+        self.solution, self.name = solution, name
+        root, unsound = solution.estimate.spread.of(slope[None])
+        self.sound = bool(not unsound[0] and root.any())
+        self.unit = float(np.linalg.norm(root)) if self.sound else size
+        # How the parameters follow the quantity, where the likelihood is quadratic.
+        self.tangent = solution.estimate.spread.regular @ root[0] / self.unit**2 * self.sound
+        self.visited: dict[float, Estimate | None] = {0.0: solution.estimate}
+
+    @abstractmethod
+    def natural(self, t: float) -> float:
+        """The quantity's own value."""
+
+    @abstractmethod
+    def maximize(self, t: float, near: list[Floats]) -> Estimate | None: ...
+
+    def expand(self, theta: Floats) -> tuple[float, Floats, Floats | float] | None:
+        """`t` and its derivatives at a point, for the direct solution."""
+        return None
+
+    def is_past_limit(self, t: float) -> bool:
+        return False
+
+    def depth(self, t: float) -> float:
+        """The root of twice the fall from the maximum. Infinite where `t` cannot be reached."""
+        if t not in self.visited:
+            known = sorted(
+                (s for s, e in self.visited.items() if e and np.isfinite(e.value)),
+                key=lambda s: abs(s - t),
+            )
+            points = [self.visited[s].theta for s in known[:2]]  # type: ignore[union-attr]
+            slope = (
+                self.tangent
+                if len(points) == 1
+                else (points[0] - points[1]) / (known[0] - known[1])
+            )
+            self.visited[t] = self.maximize(t, [points[0] + slope * (t - known[0]), points[0]])
+        estimate = self.visited[t]
+        if estimate is None or not np.isfinite(estimate.value):
+            return np.inf
+        return float(np.sqrt(2 * max(self.solution.estimate.value - estimate.value, 0)))
+
+    def end(self, side: int, reach: float) -> float:
+        """The `t` at which the depth is `reach`."""
+        direct = (
+            self._solved_directly(side, reach)
+            if self.solution.estimate.status is Status.CONVERGED
+            else None
+        )
+        return self._walked(side, reach) if direct is None else direct
+
+    def _solved_directly(self, side: int, reach: float) -> float | None:
+        top, objective = self.solution.estimate, self.solution.target.objective
+        theta, multiplier = (
+            top.theta + side * reach * self.unit * self.tangent,
+            -side * reach / self.unit,
+        )
+        for _ in range(_DIRECT_STEPS):
+            if (quantity := self.expand(theta)) is None:
+                break
+            (t, normal, bend), (value, score, information) = quantity, objective.expand(theta, True)
+            assert information is not None
+            # A multiple of the normal's square changes no solution, and makes the matrix definite.
+            stiffness = np.outer(normal, normal) / self.unit**2
+            if (
+                not 0.4 < side * t / (reach * self.unit) < 2.5
+                or (basis := whitener(information + multiplier * bend + stiffness)) is None
+            ):
+                break
+            along, across = normal @ basis, (score - multiplier * normal) @ basis
+            # The step solves score = multiplier * normal, and puts the value on the level.
+            excess = value - (top.value - reach**2 / 2)
+            slope = score @ basis
+            change = (excess + slope @ across) / (slope @ along)
+            move = across - change * along
+            theta, step = theta + basis @ move, along @ move
+            multiplier += float(change + step / self.unit**2)
+            if move @ move < 1e-9 and side * multiplier < 0:
+                return float(t + step)
+        return None
+
+    def _walked(self, side: int, reach: float) -> float:
+        import scipy.optimize
+
+        inside, t, depths = 0.0, side * self.unit * (reach / 2 if self.sound else 1), [0.0]
+        while (depth := self.depth(t)) < reach:
+            depths.append(depth)
+            level = len(depths) > 12 and abs(depth**2 - depths[-4] ** 2) < 1e-3
+            if level or len(depths) > _DOUBLINGS or self.is_past_limit(t):
+                return self.furthest(side)
+            inside, t = t, 2 * t
+        return float(
+            scipy.optimize.brentq(
+                lambda s: min(self.depth(s), 3 * reach) - reach,
+                inside,
+                t,
+                xtol=1e-9 * self.unit,
+                rtol=1e-12,
+            )
+        )
+
+    def furthest(self, side: int) -> float:
+        return side * np.inf
+
+    def warn_of_trouble(self, reach: float) -> None:
+        top = self.solution.estimate.value
+        found = {t: e for t, e in self.visited.items() if e is not None and np.isfinite(e.value)}
+        t, best = max(found.items(), key=lambda item: item[1].value)
+        if best.value > top + 1000 * negligible(top):
+            message = (
+                f"Profiling {self.name} found a higher likelihood ({best.value:.8g} against "
+                f"{top:.8g}) "
+                f"where it is {self.natural(t):.6g}. The fit is a local maximum, and these limits "
+                "are "
+                "relative to it. Fit again from there, or with starts=."
+            )
+        elif failed := [
+            t
+            for t, e in found.items()
+            if e.status in (Status.STALLED, Status.MAX_ITER) and self.depth(t) < 1.1 * reach
+        ]:
+            places = listing((f"{self.natural(t):.6g}" for t in failed), 3, quote=False)
+            message = (
+                f"Profiling {self.name}, the optimizer gave up at {places}, so the interval may "
+                "be too narrow."
+            )
+        else:
+            return
+        warnings.warn(message, FitWarning, stacklevel=4)
+
+
+class LinePath(Path):
+    """Holds some coordinates on a straight line from the estimate."""
+
+    def __init__(self, solution: Solution, name: str, direction: dict[int, float]) -> None:
+        self.direction, theta = direction, solution.estimate.theta
+        self.normal = np.zeros(len(theta))
+        self.normal[list(direction)] = 1 / np.array(list(direction.values())) / len(direction)
+        size = min(max(abs(theta[j]), 1) / abs(d) for j, d in direction.items()) / 10
+        super().__init__(solution, name, self.normal, size)
+
+    def natural(self, t: float) -> float:
+        return t
+
+    def maximize(self, t: float, near: list[Floats]) -> Estimate:
+        theta = self.solution.estimate.theta
+        return holding(
+            self.solution, {j: theta[j] + t * d for j, d in self.direction.items()}, near
+        )
+
+    def is_past_limit(self, t: float) -> bool:
+        theta, limited = self.solution.estimate.theta, self.solution.problem.layout.constrained
+        return any(
+            limited[j] and np.sign(t * d) * (theta[j] + t * d) > _FARTHEST / 4 + abs(theta[j])
+            for j, d in self.direction.items()
+        )
+
+
+class CoordinatePath(LinePath):
+    """A label that has an unconstrained coordinate of its own."""
+
+    def __init__(self, solution: Solution, label: str) -> None:
+        layout = solution.problem.layout
+        self.position, self.index = layout.position[label], layout.coordinate(label)
+        super().__init__(solution, repr(label), {self.index: 1.0})
+
+    def natural(self, t: float) -> float:
+        layout, theta = self.solution.problem.layout, self.solution.estimate.theta.copy()
+        if np.isinf(t):
+            return float(layout.limits[int(t > 0)][self.position])
+        theta[self.index] += t
+        return float(layout.entries(theta)[self.position])
+
+    def expand(self, theta: Floats) -> tuple[float, Floats, float]:
+        return theta[self.index] - self.solution.estimate.theta[self.index], self.normal, 0.0
+
+
+class FunctionPath(Path):
+    """One entry of any function of the parameters."""
+
+    def __init__(
+        self, solution: Solution, function: Likelihood, entry: int, name: str = "the function"
+    ) -> None:
+        values, jacobian = function.linearize(solution.estimate.theta)
+        self.function, self.entry, self.centre = function, entry, float(values.flat[entry])
+        self.pick = 1.0 * (np.arange(values.size) == entry)
+        size = abs(self.centre) if abs(self.centre) > 1e-3 else 1.0
+        super().__init__(solution, name, jacobian.reshape(values.size, -1)[entry], size / 10)
+
+    def natural(self, t: float) -> float:
+        return self.centre + t
+
+    def maximize(self, t: float, near: list[Floats]) -> Estimate | None:
+        # Far out, the constraint is weighed by the distance, so that it stays within reach.
+        whitening = self.pick[None] / max(self.unit * (1 if self.sound else 0.01), abs(t) / 100)
+        near = (
+            [near[-1]]
+            if self.solution.estimate.status is Status.CONVERGED
+            else [near[-1], self.solution.start]
+        )
+        found = (
+            by_multipliers(
+                self.solution, self.function, whitening, self.pick * self.natural(t), start
+            )
+            for start in near
+        )
+        return max(filter(None, found), key=lambda estimate: estimate.value, default=None)
+
+    def expand(self, theta: Floats) -> tuple[float, Floats, Floats]:
+        values, jacobian = self.function.linearize(theta)
+        slope = jacobian.reshape(values.size, -1)[self.entry]
+        return values.flat[self.entry] - self.centre, slope, self.function.hessian(theta, self.pick)
+
+
+def label_paths(solution: Solution, labels: Sequence[str]) -> list[Path | None]:
+    """None for a fixed label."""
+    layout = solution.problem.layout
+
+    def path(label: str) -> Path | None:
+        block = layout.block_of(label)
+        if block.spec.fixed or block.spec.transform.elementwise:
+            return None if block.spec.fixed else CoordinatePath(solution, label)
+        entries = of_parameters(
+            "The label", lambda p: block.spec.transform.entries(p[block.name]), layout
+        )
+        return FunctionPath(solution, entries, block.labels.index(label), repr(label))
+
+    return [path(label) for label in labels]
+
+
+def profile_limits(solution: Solution, paths: Sequence[Path | None], level: float) -> Floats:
+    """Paths by the two ends, on the natural scale."""
+    require_likelihood(solution)
+    reach, limits = critical_value(level), np.full((len(paths), 2), np.nan)
+    with progress(len(paths), "Profiling") as bar, np.errstate(all="ignore"):
+        for row, path in zip(limits, paths, strict=True):
+            if path is not None:
+                row[:] = [path.natural(path.end(side, reach)) for side in (-1, 1)]
+                path.warn_of_trouble(reach)
+            bar.update()
+    return limits

@@ -1,0 +1,198 @@
+"""Tests term by term, and backward elimination. Both respect marginality."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlik.data.formula import Formula, Term
+from jaxlik.errors import ModelError, unknown
+from jaxlik.estimation import fitting
+from jaxlik.estimation.binding import assemble, readings_of
+from jaxlik.estimation.estimate import Estimate
+from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
+from jaxlik.inference.constrained import holding, require_likelihood, require_supremum
+from jaxlik.inference.covariances import choose_covariance
+from jaxlik.inference.tests import compare_maxima, run_test
+from jaxlik.parameters.specs import Linear
+from jaxlik.progress import progress
+
+_CRITERIA = ("lr", "aic", "bic")
+
+
+def named_terms(problem: Problem, parameters: Collection[str]) -> dict[str, tuple[str, Term]]:
+    """The terms of these predictors but their intercepts, under the names that tests take."""
+    return {
+        (term.name if parameter == problem.main else f"{parameter}.{term.name}"): (parameter, term)
+        for parameter in parameters
+        for term in problem.designs[parameter].formula.terms
+        if term.factors
+    }
+
+
+def selected_terms(problem: Problem) -> dict[str, tuple[str, Term]]:
+    """Those of the main predictor or, without one, of all."""
+    return named_terms(problem, [problem.main] if problem.main else problem.designs)
+
+
+def _containing(name: str, terms: Mapping[str, tuple[str, Term]]) -> list[str]:
+    parameter, term = terms[name]
+    return [
+        other
+        for other, (owner, larger) in terms.items()
+        if owner == parameter and set(term.factors) < set(larger.factors)
+    ]
+
+
+def term_table(solution: Solution, method: str) -> pd.DataFrame:
+    """Each term is tested in the model without the interactions that contain it (type II)."""
+    problem, rows = solution.problem, {}
+    terms = named_terms(problem, problem.designs)
+    for name in terms:
+        higher = _containing(name, terms)
+        rows[name] = run_test(without(solution, higher) if higher else solution, [name], method)
+    low, high = problem.layout.limits
+    for block in problem.layout.free:
+        if (
+            block.name not in problem.designs
+            and (low[block.labelled] < 0).all()
+            and (high[block.labelled] > 0).all()
+            and block.spec.transform.elementwise
+        ):
+            rows[block.name] = run_test(solution, {block.name: 0.0}, method)
+    return pd.DataFrame(
+        [(r.statistic, r.df, r.pvalue) for r in rows.values()],
+        list(rows),
+        ["statistic", "df", "pvalue"],
+    )
+
+
+def without(solution: Solution, dropped: Collection[str]) -> Solution:
+    """A fit without some terms, on the same rows and with the same kind of covariance."""
+    solution.table()
+    solution.target.verify_density()
+    problem, terms = solution.problem, named_terms(solution.problem, solution.problem.designs)
+    definition, parsed = problem.definition, {}
+    for parameter, design in problem.designs.items():
+        gone = [terms[name][1] for name in dropped if terms[name][0] == parameter]
+        parsed[parameter] = replace(
+            design.formula, terms=tuple(t for t in design.formula.terms if t not in gone)
+        )
+    if definition.regression and problem.main:
+        definition = definition.regression.with_terms(_spelled(parsed[problem.main]))
+    specs = {
+        n: replace(s, start=None) if isinstance(s, Linear) else s
+        for n, s in definition.specs.items()
+    }
+    smaller = assemble(replace(definition, specs=specs), parsed, readings_of(problem), problem.rows)
+    start = dict(zip(problem.layout.labels, problem.layout.entries(solution.start), strict=True))
+    start = {label: value for label, value in start.items() if label in smaller.layout.position}
+    result, covariance = fitting.fit(smaller, start, solution.options, None, 0), solution.covariance
+    if covariance.spread is None:
+        return result
+    return replace(
+        result,
+        covariance=choose_covariance(
+            result, covariance.kind, covariance.clusters, covariance.dof < np.inf
+        ),
+    )
+
+
+def _spelled(formula: Formula) -> str:
+    def factor(text: str, term: Term) -> str:
+        if text.isidentifier() or (text not in term.quoted and re.fullmatch(r"[\w.]+\(.*\)", text)):
+            return text
+        return f"`{text}`" if text in term.quoted else f"{{{text}}}"
+
+    terms = [
+        ":".join(factor(f, term) for f in term.factors) for term in formula.terms if term.factors
+    ]
+    terms += formula.offsets
+    return " + ".join(terms or ["1"] if Term(()) in formula.terms else ["0", *terms])
+
+
+def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solution, pd.DataFrame]:
+    """The final fit, and the steps to it. Until the end, a dropped term is only held at zero."""
+    if criterion not in _CRITERIA:
+        raise ModelError(unknown("criterion", criterion, _CRITERIA))
+    if not 0 < alpha < 1:
+        raise ModelError(f"alpha must be between 0 and 1, not {alpha!r}.")
+    require_likelihood(solution)
+    problem, terms = solution.problem, selected_terms(solution.problem)
+    if not problem.designs:
+        raise ModelError("Backward elimination needs a formula: use jl.glm or jl.linear.")
+    prices = {"aic": 2.0, "bic": math.log(problem.rows.nobs)}
+    held: dict[int, float] = {}
+
+    def coordinates(name: str) -> dict[int, float]:
+        parameter, term = terms[name]
+        first = problem.layout.blocks[parameter].raw.start
+        return {first + column: 0.0 for column in problem.designs[parameter].terms[term.name]}
+
+    def step(name: str | None, estimate: Estimate, before: Estimate | None) -> dict[str, Any]:
+        loglik = solution.target.loglik(estimate.theta, estimate.value)
+        test = (
+            compare_maxima(estimate, before, f"no {name}")
+            if before and before.rank > estimate.rank
+            else None
+        )
+        outcome = (
+            (test.statistic, test.df, test.pvalue)
+            if test
+            else (0.0, 0, 1.0)
+            if before
+            else (np.nan, 0, np.nan)
+        )
+        criteria = {kind: price * estimate.rank - 2 * loglik for kind, price in prices.items()}
+        return {
+            "dropped": name,
+            **dict(zip(("statistic", "df", "pvalue"), outcome, strict=True)),
+            "loglik": loglik,
+            **criteria,
+        }
+
+    current, path = solution.estimate, [step(None, solution.estimate, None)]
+    with progress(len(terms), "Eliminating") as bar:
+        while candidates := [
+            n
+            for n in terms
+            if not _containing(n, terms) and not _stands_for_intercept(problem, *terms[n])
+        ]:
+            fits = {
+                name: holding(solution, held | coordinates(name), [current.theta])
+                for name in candidates
+            }
+            for name, estimate in fits.items():
+                require_supremum(f"The fit without {name!r}", estimate)
+            steps = pd.DataFrame([step(name, estimate, current) for name, estimate in fits.items()])
+            best = steps.loc[
+                steps.pvalue.idxmax() if criterion == "lr" else steps[criterion].idxmin()
+            ]
+            if not (
+                best.pvalue > alpha
+                if criterion == "lr"
+                else best[criterion] < path[-1][criterion] + 1e-9
+            ):
+                break
+            held |= coordinates(best.dropped)
+            current = fits[best.dropped]
+            path.append(dict(best))
+            del terms[best.dropped]
+            bar.update()
+    dropped = [str(row["dropped"]) for row in path[1:]]
+    return without(solution, dropped) if dropped else solution, pd.DataFrame(path).rename_axis(
+        "step"
+    )
+
+
+def _stands_for_intercept(problem: Problem, parameter: str, term: Term) -> bool:
+    """Without an intercept, the first factor has a column for every level, as others assume."""
+    design = problem.designs[parameter]
+    return term == next(
+        (t for t in design.formula.terms if set(t.factors) <= design.factors.keys()), None
+    )
