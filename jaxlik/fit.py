@@ -58,9 +58,12 @@ class Fit:
         return self._layout.entries(self._solution.estimate.theta)
 
     def _root(self) -> Floats:
-        return delta.covariance_root(
+        root = delta.covariance_root(
             self._solution, self._layout.jacobian(self._solution.estimate.theta)
         )
+        if not self.converged:  # an estimate that has underflowed is not thereby certain
+            root[self._layout.estimated & ~root.any(axis=1)] = np.nan
+        return root
 
     @cached_property
     def _errors(self) -> Floats:

@@ -192,3 +192,37 @@ def test_the_built_ins_pass(family, options, rng):
         {"x": rng.normal(size=40), "y": rng.binomial(9, 0.4, 40)}
     )
     assert (report.ok, report.skipped) == (True, []), report
+
+
+def test_data_read_from_outside(line):
+    x, y = line.x.to_numpy(), line.y.to_numpy()
+    for density in (
+        lambda p, d: normal(y, p.a + p.b * x).sum(),
+        lambda p, d: normal(d.y, p.a + p.b * x).sum(),
+    ):
+        with pytest.raises(jl.ModelError, match="from outside"):
+            jl.Model(density, LINE).fit(line)
+
+
+def test_one_column_matrices_beside_a_column_vector(line):
+    model = jl.Model(
+        lambda p, d: normal(d.y, p.a + d.X @ p.b, p.sigma).sum(), LINE | {"b": [0.0]}, joint=True
+    )
+    assert_fit(
+        model.fit({"X": line[["x"]], "y": line[["y"]]}), least_squares(with_ones(line.x), line.y)
+    )
+
+
+def test_check_allows_truncation_by_row_and_wide_counts(rng):
+    low = rng.uniform(-1, 1, 40)
+    truncated = jl.Model(
+        lambda p, d: normal(d.y, p.m) - stats.norm.logsf(d.low, p.m), {"m": 0.0}, response="y"
+    )
+    geometric = jl.Model(
+        lambda p, d: d.y * jnp.log1p(-1 / p.m) - jnp.log(p.m), {"m": jl.bounded(5e3, 1, None)}
+    )
+    for report in (
+        truncated.check({"low": low, "y": low + rng.exponential(size=40)}),
+        geometric.check({"y": rng.geometric(1e-4, 40)}),
+    ):
+        assert (report.ok, report.skipped) == (True, []), report

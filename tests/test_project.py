@@ -54,7 +54,7 @@ def test_importing_starts_no_backend_and_loads_no_extras():
 import sys, jax, jaxlik
 jax.config.update("jax_num_cpu_devices", 3)  # refused once an array exists
 assert jax.numpy.zeros(1).dtype == "float64"
-assert not {"formulaic", "optax"} & set(sys.modules)
+assert not {"formulaic", "optax", "matplotlib", "tqdm"} & set(sys.modules)
 """
     subprocess.run(
         [sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"}

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from jax.scipy import stats
+from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
 from oracles import LINE, canonical_glm, least_squares, line_density, with_ones
 from scipy.optimize import linprog
@@ -233,3 +235,59 @@ def test_small_logistic_fits_agree_with_a_linear_program(rng):
             assert model.fit({"X": x, "y": y}).status == expected
         seen.add(expected)
     assert len(seen) == 3
+
+
+def negative_binomial(y, mu, size):
+    ratio = size / (size + mu)
+    return gammaln(y + size) - gammaln(size) + size * jnp.log(ratio) + y * jnp.log(mu / (size + mu))
+
+
+@pytest.mark.parametrize("power", [1, -1])
+def test_rounding_noise_near_a_limit_is_no_maximum(power, rng):
+    model = jl.Model(
+        lambda p, d: negative_binomial(d.y, p.mu, p.k**power),
+        {"mu": jl.positive(), "k": jl.positive()},
+    )
+    samples = [y for y in rng.poisson(100, (16, 200)) if y.var() < 0.99 * y.mean()]
+    assert len(samples) > 4
+    for y in samples:
+        fit = irregular(model, {"y": y}, "boundary", ["k"])
+        assert fit.loglik == pytest.approx(y.sum() * (np.log(y.mean()) - 1), abs=0.02)
+
+
+def test_a_long_step_past_the_maximum_is_no_boundary(rng):
+    y = 3e-7 * rng.normal(size=20)
+    model = jl.Model(
+        lambda p, d: normal(d.y, p.mu, jnp.sqrt(1e-14 + p.tau**2)),
+        {"mu": 0.0, "tau": jl.positive()},
+    )
+    assert model.fit({"y": y}).params.tau == pytest.approx(np.sqrt(y.var() - 1e-14))
+
+
+def test_a_point_of_inflection_is_left(rng):
+    y = scipy.stats.skewnorm.rvs(4, size=300, random_state=0)
+    y = (y - y.mean()) / y.std()
+    model = jl.Model(
+        lambda p, d: normal(d.y, p.m, p.s) + stats.norm.logcdf(p.a * (d.y - p.m) / p.s),
+        {"a": 0.0, "m": 0.0, "s": jl.positive()},
+    )
+    assert_allclose(np.asarray(model.fit({"y": y}).params), scipy.stats.skewnorm.fit(y), rtol=1e-3)
+
+
+def test_unbounded_likelihoods(rng):
+    def weibull(p, d):
+        z = (d.y - p.low) / p.scale
+        return jnp.log(p.k / p.scale) + (p.k - 1) * jnp.log(z) - z**p.k
+
+    model = jl.Model(weibull, {"low": 0.0, "scale": jl.positive(), "k": jl.positive()})
+    irregular(
+        model,
+        {"y": 5 + 2 * rng.weibull(0.7, 200)},
+        "diverged",
+        ["low", "scale", "k"],
+        "without bound",
+    )
+    model = jl.Model(
+        lambda p, d: normal(d.x, p.r * d.x, jnp.sqrt(1 - p.r**2)), {"r": jl.bounded(0, -1, 1)}
+    )
+    irregular(model, {"x": rng.normal(size=50)}, "diverged", ["r"], "without bound")

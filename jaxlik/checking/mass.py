@@ -10,7 +10,7 @@ from jaxlik.arrays import Floats, Numbers
 LogDensity = Callable[[Floats], Floats]
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
-_REACH = 30_000  # whole numbers on each side of zero, and of the mode
+_REACH = 10_000  # whole numbers on each side of zero, and of the mode
 _NEGLIGIBLE = 1e-4
 
 
@@ -58,12 +58,13 @@ def _mode(log_density: LogDensity, grid: Floats, whole: bool) -> float:
 
 def by_summing(log_density: LogDensity, observed: float) -> Mass:
     mode = _mode(log_density, np.unique(np.rint(_both_ways(np.geomspace(1, 1e9, 500)))), True)
-    near = np.arange(-_REACH, _REACH + 1.0)
-    points = np.unique(np.concatenate([near, near + mode, near + observed]))
-    steps = np.diff(points, prepend=-np.inf, append=np.inf)
-    # A term beside a gap or an end stands for about as many again as were summed.
+    # Every whole number near zero and the mode, and ever fewer beyond, each standing for a stretch.
+    near = _both_ways(
+        np.concatenate([np.arange(1.0, _REACH), np.rint(np.geomspace(_REACH, 1e10, 4000))])
+    )
+    points = np.unique(np.concatenate([near, near + mode, [observed]]))
     return Mass(
-        points, _density(log_density, points), _REACH * 1.0 * ((steps[1:] > 1) | (steps[:-1] > 1))
+        points, _density(log_density, points) * np.gradient(points), 1.0 * (np.abs(points) > 3e9)
     )
 
 

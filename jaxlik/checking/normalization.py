@@ -98,18 +98,42 @@ def check_normalization(
         if response
         else _modelled(target, list(best.values()), points["the start"], rows[0])
     )
+    for attempt in possible:
+        if limit := _limiting_column(target, attempt.column, list(points.values()), rows):
+            detail = f"The density integrates to one over {attempt.column!r}, cut off at {limit!r}."
+            return Finding(CHECK, "passed", detail), []
     finite = [attempt for attempt in possible if np.isfinite(attempt.error)]
     if not response and (len(finite) > 1 or not possible):
         choices = listing([a.column for a in finite] or problem.wiring.columns)
         return Finding(
             CHECK,
             "skipped",
-            f"The response is not one scalar column that can be told from {choices}. Pass "
-            "response=.",
+            f"The response may be a matrix, or any of {choices}. Pass response=.",
         ), []
     if not names:
         return Finding(CHECK, "skipped", "The density has no scalar response."), []
     return Finding(CHECK, "failed", _failure(finite, [a.column for a in possible])), []
+
+
+def _limiting_column(target: Target, name: str, points: list[Floats], rows: Indices) -> str | None:
+    """A column at which the response is truncated, row by row, if that makes its total one."""
+    y = target.problem.column(name) * 1.0
+
+    def total(theta: Floats, row: int, limit: float, below: bool) -> float:
+        mass = by_integrating(_in_column(target, theta, row, name), y, [limit])
+        return mass.total(limit, np.inf) if below else mass.total(-np.inf, limit)
+
+    for other in target.problem.wiring.columns:
+        limits = target.problem.column(other)
+        if (
+            other != name
+            and limits.ndim == 1
+            and ((below := (limits <= y).all()) or (limits >= y).all())
+        ):
+            totals = (total(theta, row, limits[row], below) for theta, row in product(points, rows))
+            if all(abs(value - 1) < TOLERANCE for value in totals):
+                return other
+    return None
 
 
 def _failure(possible: list[Attempt], names: list[str]) -> str:
@@ -226,6 +250,7 @@ def _limits(
             0,
             -1,
             -np.pi,
+            -180,
             np.floor(least / unit) * unit,
             np.floor(least * 10 / unit) * unit / 10,
         ]
@@ -234,6 +259,9 @@ def _limits(
             1,
             np.pi,
             2 * np.pi,
+            24,
+            180,
+            360,
             np.ceil(most / unit) * unit,
             np.ceil(most * 10 / unit) * unit / 10,
         ]

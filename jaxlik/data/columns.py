@@ -225,6 +225,10 @@ def refuse_doubtful_text(name: str, factor: Factor) -> None:
             f"Column {name!r} holds numbers as text ({examples}{stray}). Convert it to numbers. "
             + remedy
         )
+    if lost := [level for level in levels if level in ("nan", "NaN", "<NA>", "#N/A")]:
+        raise DataError(
+            f"Column {name!r} has the text {lost[0]!r}, which looks like a missing value. {remedy}"
+        )
     seen: dict[str, str] = {}
     for level in levels:
         plain = unicodedata.normalize("NFKC", level).casefold()

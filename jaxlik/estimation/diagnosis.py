@@ -5,22 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jaxlik.arrays import EPSILON, Floats, Mask
-from jaxlik.estimation import kinks
+from jaxlik.estimation import kinks, limits
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
-from jaxlik.estimation.flatness import classify, overflowed, saturated
+from jaxlik.estimation.flatness import classify, negligible, overflowed, saturated
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
-from jaxlik.estimation.regularity import is_settled, regular_basis
+from jaxlik.estimation.regularity import is_settled
 from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
-from jaxlik.optimize.objective import Objective, Restricted
+from jaxlik.optimize.objective import Objective
 from jaxlik.optimize.rules import TOLERANCE, Stop
 from jaxlik.optimize.trust_region import Settings
 from jaxlik.parameters.layout import Constraints
 
 _ROUNDS = 12
 _FEW_STEPS = 15  # a regular maximum can look as if it were running off for this long
-_FAR = 7.0  # on a log or logit scale
-_FARTHEST = 300.0  # beyond this, exp and its derivatives leave float64
+_FARTHEST = 300.0  # on a log scale; beyond this, exp and its derivatives leave float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +32,34 @@ class Diagnosis:
     def of(self, run: Run) -> Estimate:
         try:
             with np.errstate(all="ignore"):
-                return self._examine(run, may_climb=True)
+                estimate = self._examine(run, may_climb=True)
+                if (higher := self._passed_over(estimate)) is None:
+                    return estimate
+                again = loop.newton(self.objective, higher, 200, Settings(reach=0.01))
+                again = replace(
+                    loop.polish(self.objective, again), iterations=run.iterations + again.iterations
+                )
+                return self._examine(again, may_climb=True)
         except np.linalg.LinAlgError:  # the numbers there have overflowed
             return _gave_up(run)
 
+    def _passed_over(self, estimate: Estimate) -> Floats | None:
+        """A long step can jump over the maximum, onto the flat that lies beyond it."""
+        if not estimate.bounded or estimate.direction is None:
+            return None
+        way_back = (self.start - estimate.theta) * (estimate.direction != 0)
+        points = [estimate.theta + (1 - share) * way_back for share in np.geomspace(0.005, 0.9, 24)]
+        values = np.nan_to_num(
+            [self.objective.expand(at, False).value for at in points], nan=-np.inf
+        )
+        return (
+            points[values.argmax()]
+            if values.max() > estimate.value + 1000 * negligible(estimate.value)
+            else None
+        )
+
     def _examine(self, run: Run, may_climb: bool) -> Estimate:
+        objective, start = self.objective, self.start
         if run.stop is Stop.UNBOUNDED or 1e100 < run.expansion.value < np.inf:
             return verdict(run, Status.DIVERGED, cause=Cause.UNBOUNDED)
         if not run.expansion.finite:
@@ -45,28 +67,89 @@ class Diagnosis:
         if unbounded := self._unbounded(run):
             return unbounded
         run = self._within_range(run)
-        frame = frame_at(self.objective, run.theta, run.expansion)
-        if runaway := saturated(self.objective, run, frame, self.start, self.constraints):
-            return runaway
-        if not kinks.straight(run.expansion).any():
-            run, frame = self._refine(run, frame)
-        if unbounded := self._unbounded(run):
-            return unbounded
-        estimate = self._smooth(run, frame)
-        if estimate is not None and estimate.status in (Status.CONVERGED, Status.BOUNDARY):
+        frame = frame_at(objective, run.theta, run.expansion)
+        if not (estimate := saturated(objective, run, frame, start, self.constraints)):
+            if not kinks.straight(run.theta, run.expansion).any():
+                run, frame = self._refine(run, frame)
+            if unbounded := self._unbounded(run):
+                return unbounded
+            estimate = self._smooth(run, frame)
+        if (
+            estimate
+            and estimate.status is Status.CONVERGED
+            and not limits.may_be_noise(
+                objective, run.theta, start, frame.regular, self.constraints.limited
+            )
+        ):
             return estimate
-        estimate = self._near_limit(run) or estimate
+        if limit := limits.fading_to_limit(objective, run, start, self.constraints.limited):
+            agreed = (
+                estimate
+                and estimate.status is Status.BOUNDARY
+                and abs(estimate.value - limit.value) < 1e-4
+            )
+            return (
+                estimate
+                if estimate
+                and agreed
+                and estimate.spread.regular.shape == limit.spread.regular.shape
+                else limit
+            )
+        if (
+            estimate is None
+            and (
+                rising := limits.steadily_rising(objective, run, start, self.constraints.logged)
+            ).any()
+        ):
+            return self._collapse(run, rising)
         if estimate is None and run.iterations > _FEW_STEPS:
-            estimate = overflowed(self.objective, run, self.start)
-        if estimate is not None and estimate.status is not Status.UNIDENTIFIED:
+            estimate = self._overflowed(run)
+        if estimate and estimate.status is not Status.UNIDENTIFIED:
             return estimate
-        if len(run.theta) > kinks.MOST_PARAMETERS:
-            return estimate or _gave_up(run)
+        return self._rough(run, may_climb, estimate) or estimate or _gave_up(run)
+
+    def _steadily_rising(self, run: Run) -> Mask:
+        """A scale also falls steadily from a start in the wrong units, until a kink stops it."""
+        rising = limits.steadily_rising(self.objective, run, self.start, self.constraints.logged)
+        if not rising.any() or len(rising) > kinks.MOST_PARAMETERS:
+            return rising
         roughness = kinks.Roughness(self.objective, run.theta, run.expansion)
-        if may_climb and run.stop is Stop.STALLED:
-            roughness.rough |= kinks.straight(run.expansion)
+        ahead = self.objective.expand(
+            run.theta + 3 * np.sign(run.theta - self.start) * rising, False
+        )
+        turned = (
+            roughness.rough.any()
+            and ahead.value < run.expansion.value - 1
+            and not _spiked(run).any()
+        )
+        return rising & (not (turned or roughness.kinks.any() or (roughness.curvatures == 0).any()))
+
+    def _overflowed(self, run: Run) -> Estimate | None:
+        estimate = overflowed(self.objective, run, self.start)
+        if estimate is None or estimate.direction is None:
+            return None
+        moving = np.abs(estimate.direction) > 0.01 * np.abs(estimate.direction).max()
+        if (
+            moving.sum() == 1
+            and self.constraints.limited[moving].all()
+            and abs(run.expansion.score @ moving) < 0.01
+        ):
+            limit = limits.holding(
+                self.objective, run, moving, Status.BOUNDARY, Cause.PLAIN, estimate.direction
+            )
+            return limit if limit.bounded else estimate
+        return estimate
+
+    def _rough(self, run: Run, may_climb: bool, estimate: Estimate | None) -> Estimate | None:
+        if len(run.theta) > kinks.MOST_PARAMETERS:
+            return None
+        roughness = kinks.Roughness(self.objective, run.theta, run.expansion)
+        if may_climb and run.stop is Stop.STALLED and estimate is None:
+            roughness.rough |= kinks.straight(run.theta, run.expansion)
         if not roughness.rough.any():
-            return estimate or _gave_up(run)
+            return None
+        if (poles := roughness.poles()).any():
+            return verdict(run, Status.DIVERGED, cause=Cause.POLE, direction=1.0 * poles)
         if may_climb:
             return self._examine(kinks.climb(self.objective, run, roughness), may_climb=False)
         return (
@@ -126,83 +209,54 @@ class Diagnosis:
 
     def _unbounded(self, run: Run) -> Estimate | None:
         assert run.expansion.information is not None
-        theta, moved = run.theta, np.abs(run.theta - self.start)
-        curvatures = np.abs(np.diag(run.expansion.information))
+        theta, moved, limited = run.theta, np.abs(run.theta - self.start), self.constraints.limited
         if run.stop is Stop.UNBOUNDED:
-            return verdict(
-                run, Status.DIVERGED, cause=Cause.UNBOUNDED, direction=theta - self.start
+            return verdict(run, Status.DIVERGED, cause=Cause.UNBOUNDED)
+        far = (moved > limits.FAR) | (limited & (np.abs(theta) > limits.FAR))
+        if (spiked := _spiked(run)).any() and (scales := self._sharpening(run, spiked, far)).any():
+            return self._collapse(run, scales)
+        rising = run.expansion.score * np.where(limited, np.sign(theta), theta) > 0.01
+        gone = rising & np.where(
+            limited, np.abs(theta) > _FARTHEST, moved > 1e50 * (1 + np.abs(self.start))
+        )
+        if (gone & limited & (theta < 0)).any():
+            return self._collapse(run, gone)
+        if gone.any():
+            return limits.holding(
+                self.objective, run, gone, Status.DIVERGED, Cause.UNBOUNDED, theta - self.start
             )
-        # A standard error below the spacing of floats means that some rows are fitted exactly.
-        spiked = (curvatures * (EPSILON * theta) ** 2 > 0.5) | (curvatures > 1e250)
-        far = (moved > _FAR) | (self.constraints.limited & (np.abs(theta) > _FAR))
-        if spiked.any() and (scales := self._sharpening(run, spiked, far)).any():
-            return self._holding(run, spiked | scales, Status.DIVERGED, Cause.COLLAPSE)
-        rising = (
-            run.expansion.score * np.where(self.constraints.limited, np.sign(theta), theta) > 0.01
-        )
-        gone = np.where(
-            self.constraints.limited,
-            np.abs(theta) > _FARTHEST,
-            moved > 1e50 * (1 + np.abs(self.start)),
-        )
-        if (gone & rising).any():
-            return self._holding(run, gone & rising, Status.DIVERGED, Cause.UNBOUNDED)
         return None
+
+    def _collapse(self, run: Run, scales: Mask) -> Estimate:
+        held = scales | _spiked(run)
+        return limits.holding(
+            self.objective, run, held, Status.DIVERGED, Cause.COLLAPSE, run.theta - self.start
+        )
 
     def _sharpening(self, run: Run, spiked: Mask, candidates: Mask) -> Mask:
         """Which coordinates, taken a step back on a log scale, flatten the spike."""
-        assert run.expansion.information is not None
-        sharpness, found = np.abs(np.diag(run.expansion.information))[spiked], np.zeros_like(spiked)
+        sharpness, found = _curvatures(run.expansion.information)[spiked], np.zeros_like(spiked)
         for index in np.flatnonzero(candidates & (np.abs(run.theta) < 1000))[:20]:
             theta = run.theta.copy()
             theta[index] -= np.sign(
                 theta[index] - self.start[index] * (not self.constraints.limited[index])
             )
-            information = self.objective.expand(theta, True).information
-            found[index] = (np.abs(np.diag(information))[spiked] < 0.7 * sharpness).any()  # type: ignore[arg-type]
+            found[index] = (
+                _curvatures(self.objective.expand(theta, True).information)[spiked]
+                < 0.7 * sharpness
+            ).any()
         return found
 
-    def _holding(self, run: Run, held: Mask, status: Status, cause: Cause) -> Estimate:
-        """Flag some coordinates, and give the rest standard errors if they are regular."""
-        direction, spread = (run.theta - self.start) * held, None
-        if len(free := np.flatnonzero(~held)):
-            rest = Restricted(self.objective, run.theta, free)
-            inner = loop.polish(rest, loop.newton(rest, run.theta[free], 100, Settings()))
-            if (basis := regular_basis(rest, inner.theta, inner.expansion)) is not None:
-                run = replace(run, theta=rest.embed(inner.theta), expansion=inner.expansion)
-                spread = Spread(basis, np.zeros((len(free), 0))).widened(free, len(held))
-        bounded = spread is not None and status is Status.BOUNDARY
-        return verdict(run, status, spread, bounded=bounded, cause=cause, direction=direction)
 
-    def _near_limit(self, run: Run) -> Estimate | None:
-        """A density often drowns in rounding on its way to a limit, such as an infinite size.
+def _curvatures(information: Floats | None) -> Floats:
+    assert information is not None
+    return np.abs(np.diag(information))
 
-        Step back to where it is still sound, and see if its slope dies away as it does there.
-        """
-        far = self.constraints.limited & (np.abs(run.theta) > _FAR)
-        for index in np.flatnonzero(far):
-            held, side = np.arange(len(far)) == index, np.sign(run.theta[index])
-            sound, before = None, np.nan
-            for distance in np.arange(_FAR - 3, 40):
-                theta = np.where(held, side * distance, run.theta)
-                here = self.objective.expand(theta, False)
-                slope = side * here.score[index]
-                # Each step on a log scale divides the slope by e, or by e squared.
-                if (
-                    slope > 0
-                    and min(abs(np.log(before / slope) - power) for power in (1, 2)) < 0.05
-                ):
-                    sound = replace(run, theta=theta, expansion=here)
-                elif sound is not None:
-                    break
-                if sound is not None and slope < 1e-5:
-                    break
-                before = slope
-            if sound and abs(sound.expansion.score[index]) < 1e-2 + 1e-6 * abs(run.expansion.value):
-                estimate = self._holding(sound, held, Status.BOUNDARY, Cause.PLAIN)
-                if estimate.bounded or len(far) == 1:
-                    return replace(estimate, bounded=True)
-        return None
+
+def _spiked(run: Run) -> Mask:
+    """A standard error below the spacing of floats means that some rows are fitted exactly."""
+    curvatures = _curvatures(run.expansion.information)
+    return (curvatures * (EPSILON * run.theta) ** 2 > 0.5) | (curvatures > 1e250)
 
 
 def _gave_up(run: Run) -> Estimate:

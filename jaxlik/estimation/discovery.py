@@ -82,8 +82,12 @@ def _types(column: Numbers) -> list[type]:
 def _relaxed(
     attempt: Callable[..., dict[str, Reading]], table: Table, readings: dict[str, Reading]
 ) -> dict[str, Reading]:
-    """Give each column the safest type with which the functions still run."""
+    """Give each column the safest shape and type with which the functions still run."""
     for name, reading in list(readings.items()):
+        if reading.shape == (1,):
+            with suppress(ModelError):
+                readings = attempt((readings | {name: replace(reading, shape=())}).__getitem__)
+        reading = readings[name]
         types: list[type] = _types(table[name]) if reading.dtype is not np.float64 else [np.float64]
         for dtype in types[: types.index(reading.dtype)]:
             with suppress(ModelError):

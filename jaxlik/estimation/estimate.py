@@ -29,6 +29,7 @@ class Cause(Enum):
 
     PLAIN = auto()
     COLLAPSE = auto()  # the density is becoming a spike on some observations
+    POLE = auto()  # the density is infinite at the edge of its support
     UNBOUNDED = auto()
     NEGATED = auto()  # the function has a regular minimum
     EDGE = auto()

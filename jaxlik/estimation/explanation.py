@@ -16,6 +16,10 @@ _BY_CAUSE = {
         "observations that are fitted exactly. Look for a perfect fit, a group of one, or a "
         "mixture component on a single point; bound the scale, add a penalty, or try starts=."
     ),
+    Cause.POLE: (
+        "The likelihood in {names} grows without bound at the edge of the support, where the "
+        "density is infinite, as with a threshold and a shape below one. Fix or bound one of them."
+    ),
     Cause.UNBOUNDED: (
         "The likelihood grows without bound as {names} run off. Look for a missing normalizing "
         "term or constraint; model.check(data) tests the density."
@@ -74,7 +78,8 @@ def _boundary(solution: Solution, flagged: Sequence[str]) -> str:
     where = f" ({listing(reached, quote=False)})" if reached else ""
     return (
         f"The maximum lies on the boundary{where}, where {listing(flagged)} can have no standard "
-        "error. The data may not need this part of the model: fix it there, or leave it out."
+        "error. The data may not need this part of the model: fix it there, or leave it out. If "
+        "you expect that they do, as with a mixture, try starts=20."
     )
 
 
@@ -83,6 +88,8 @@ def _divergence(solution: Solution, flagged: Sequence[str]) -> str:
         "The usual causes are separation, where the data predict some outcomes exactly, and a "
         "model whose best fit is a limiting case."
     )
+    if solution.estimate.rank < len(solution.estimate.theta):
+        cause += " Some of the flagged terms are also collinear."
     return (
         f"The likelihood kept rising as {listing(flagged)} ran off, so there is no finite maximum. "
         f"{cause} Merge or drop the levels or terms at fault, or add a penalty; likelihood-ratio "
@@ -142,5 +149,8 @@ def _flatness(solution: Solution, flagged: Sequence[str]) -> str:
             return f"{lead} Its column is zero, or the density does not use it. Drop the term."
         return f"{lead} Their columns are collinear, or enter only in combination. Drop a term."
     if len(flagged) == 1:
-        return f"{lead} The density does not use it, or no row informs it. Remove or fix it."
+        return (
+            f"{lead} The density does not use it, or it has no effect from this start. Remove or "
+            "fix it, or start it elsewhere."
+        )
     return f"{lead} The data determine only some combinations of them. Fix one, or reparameterize."

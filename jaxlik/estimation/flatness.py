@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
 from jaxlik.estimation.regularity import is_settled, whitener
+from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
-from jaxlik.optimize.objective import Objective
+from jaxlik.optimize.objective import Objective, Restricted
+from jaxlik.optimize.trust_region import Settings
 from jaxlik.parameters.layout import Constraints
 
 _NEGLIGIBLE = 1e-6  # a change in the log-likelihood
@@ -51,9 +53,27 @@ def classify(
             ahead, behind = change(trial), change(-trial)
             if ahead > 1000 * tolerance or behind > 1000 * tolerance:
                 return None
+            if not np.isfinite(ahead):  # the arithmetic gives out ahead, so look just behind
+                ahead = change(-trial / 10)
             if ahead > -tolerance and not behind > -tolerance:
                 return _runaway(objective, run, spread, trial, constraints)
+    if _rises_along_a_curve(objective, run, move := weak_part(paths[0]), constrained & flagged):
+        return verdict(run, Status.DIVERGED, spread, direction=move)
     return verdict(run, Status.UNIDENTIFIED, spread, rank=size - weak)
+
+
+def _rises_along_a_curve(objective: Objective, run: Run, move: Floats, limited: Mask) -> bool:
+    """As when a first cut point falls for ever, and the log of the next gap makes up for it."""
+    index = int(np.abs(move).argmax())
+    if not limited.any() or abs(move[index]) < 12 or len(move) < 2:
+        return False
+    others, falls = np.flatnonzero(np.arange(len(move)) != index), []
+    for point in run.theta - 0.75 * move, run.theta + 0.05 * move:
+        rest = loop.newton(Restricted(objective, point, others), point[others], 100, Settings())
+        falls.append(
+            not rest.expansion.value > run.expansion.value - 100 * negligible(run.expansion.value)
+        )
+    return falls == [True, False]
 
 
 def _runaway(

@@ -20,10 +20,16 @@ MOST_PARAMETERS = 100  # each one costs several passes to examine
 _MOST_FOR_SIMPLEX = 12
 
 
-def straight(expansion: Expansion) -> Mask:
+def straight(theta: Floats, expansion: Expansion) -> Mask:
     """The coordinates with a slope and no curvature. Only a kink can end their climb."""
     assert expansion.information is not None
-    return (np.diag(expansion.information) == 0) & (expansion.score != 0)
+    return (np.diag(expansion.information) == 0) & (
+        np.abs(expansion.score) * _magnitudes(theta) > 1e-9
+    )
+
+
+def _magnitudes(theta: Floats) -> Floats:
+    return np.where(theta == 0, 1.0, np.abs(theta))
 
 
 class Roughness:
@@ -33,9 +39,9 @@ class Roughness:
         assert here.information is not None
         self.objective, self.theta, self.here = objective, theta, here
         self.curvatures = np.diag(here.information)
+        blind = (self.curvatures == 0) & ~straight(theta, here)
         scale = np.maximum(np.sqrt(np.abs(self.curvatures)), np.abs(here.score))
-        self.scale = np.where(scale > 0, scale, 1 / np.where(theta == 0, 1, np.abs(theta)))
-        blind = ~here.information.any(axis=0) & (here.score == 0)
+        self.scale = np.where(blind, 1 / _magnitudes(theta), scale)
         kinds = np.array([self._step(j) if blind[j] else self._near(j) for j in range(len(theta))])
         self.kinks, self.edges = kinds == "kink", kinds == "edge"
         self.rough: Mask = kinds != "smooth"
@@ -72,6 +78,15 @@ class Roughness:
         changes -= self.here.value
         falls = ~(changes > -tolerance)
         return "step" if falls.any(axis=1).all() or (changes > tolerance).any() else "smooth"
+
+    def poles(self) -> Mask:
+        """Where each tenfold approach to an edge gains the same, the likelihood has no bound."""
+        found = np.zeros_like(self.rough)
+        for index, side in product(np.flatnonzero(self.rough), (-1, 1)):
+            lengths = side * _magnitudes(self.theta)[index] * np.array([1e-9, 1e-8, 1e-7])
+            near, far = -np.diff([self.at(index, length).value for length in lengths])
+            found[index] |= near > 5e-3 and near / 2 < far < 3 * near
+        return found
 
     def is_summit(self) -> bool:
         """Whether no short move in one coordinate gains anything."""

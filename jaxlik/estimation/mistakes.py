@@ -22,10 +22,15 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
         raise ModelError(
             f"The density takes a sum, mean, lag or other statistic of a column. It {WHOLE_COLUMN}"
         )
-    if audit.negates_an_integer(plan.graph):
+    if not plan.joint and _closes_over_data(problem, likelihood):
         raise ModelError(
-            "The density applies ~ to an integer, which is not its logical opposite. Write d.x "
-            "== 0."
+            "The density reads the data from outside, and not from `d`, so each row would count "
+            f"all of them. Read columns as d.name. It {WHOLE_COLUMN}"
+        )
+    if audit.works_on_bits(plan.graph):
+        raise ModelError(
+            "The density applies ~ or ^ to an integer, which works on its bits. Write d.x == 0, "
+            "or d.x ** 2."
         )
     varied = predictors + tuple(node for node, _ in plan.slots)
     if not (nodes := audit.lookups(plan.graph, columns, varied, plan.joint)):
@@ -38,6 +43,7 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
     if len(where := np.argwhere(found[..., 0] >= 0)):
         row, which = where[0]
         position, index = found[row, which]
+        names = listing(_names_behind(problem, likelihood, nodes[which]) or ["a constant"])
         place = (
             f"at position {position} of its index"
             if plan.joint
@@ -45,9 +51,31 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
         )
         raise ModelError(
             f"The density uses the index {index}, which is out of range, {place}. The lookup "
-            f"involves {listing(_names_behind(problem, likelihood, nodes[which]))}. Codes must run "
+            "involves "
+            f"{names}. Codes must run "
             "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes."
         )
+
+
+def _closes_over_data(problem: Problem, likelihood: Likelihood) -> bool:
+    plan, origin = likelihood.plan, problem.rows.table.origin
+    if not plan.columns and not plan.predictors:
+        return len(origin) > 1
+    for node, index in plan.constants:
+        uses = {step.name for step in plan.graph.steps if node in step.inputs}
+        whole = plan.graph.types[node].shape[:1] == (len(origin),) and uses - {
+            "dynamic_slice",
+            "gather",
+        }
+        if (
+            whole
+            and len(origin) > 2
+            and any(
+                np.array_equal(likelihood.constants[index], origin.fetch(n)) for n in origin.names
+            )
+        ):
+            return True
+    return False
 
 
 def _names_behind(problem: Problem, likelihood: Likelihood, node: Node) -> list[str]:

@@ -51,6 +51,14 @@ def starting_points(
         layout.constrained | (centre == 0), points, centre * np.exp(0.7 * rng.normal(size=shape))
     )
     points[::3] = multiples[::3]
+    # A location or a change point may belong anywhere among the data.
+    columns = [
+        c for name in target.problem.wiring.columns if (c := target.problem.column(name)).ndim == 1
+    ]
+    for index in np.flatnonzero(~layout.constrained)[:100]:
+        if around := [c for c in columns if c.min() <= centre[index] <= c.max()]:
+            for row in range(1, len(points), 3):
+                points[row, index] = rng.choice(around[rng.integers(len(around))])
     return points
 
 

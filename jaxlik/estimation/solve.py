@@ -1,6 +1,6 @@
 """From an objective and a start to an estimate with its verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.errors import ModelError
 from jaxlik.estimation import matrix_free
 from jaxlik.estimation.diagnosis import Diagnosis
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
 from jaxlik.estimation.flatness import negligible
+from jaxlik.estimation.limits import may_be_noise
 from jaxlik.estimation.regularity import decrement_of, regular_basis
 from jaxlik.estimation.search import MOST_DENSE, MOST_FOR_A_MATRIX, Options, Workload, search
 from jaxlik.optimize import loop
@@ -25,6 +26,7 @@ from jaxlik.parameters.layout import Constraints
 
 # Where the first path goes astray, a second that starts with short steps often does not.
 _CAUTIOUS = (Settings(memory=0.0, reach=0.3, side=-1.0), Settings(memory=1.0, reach=0.01))
+_MOST_SCANNED = 50
 
 
 def solve(
@@ -43,7 +45,10 @@ def solve(
     size, newton = len(start), options.name == "newton"
 
     def judge(run: Run) -> Estimate:
-        if (basis := regular_basis(objective, run.theta, run.expansion)) is not None:
+        basis = regular_basis(objective, run.theta, run.expansion)
+        if basis is not None and not may_be_noise(
+            objective, run.theta, start, basis, constraints.limited
+        ):
             return verdict(run, Status.CONVERGED, Spread(basis, np.zeros((size, 0))))
         steps = options.steps
         if not newton:
@@ -61,13 +66,19 @@ def solve(
         if options.defers_information(size):
             return _without_information(objective, run, judge, verify)
         best = judge(run)
-        for settings in (
-            _CAUTIOUS if newton and options.max_iter is None and reached is None else ()
+        retry = (
+            newton
+            and options.max_iter is None
+            and reached is None
+            and _worth_retrying(best, workload)
+        )
+        for point, settings in (
+            _second_paths(objective, best, start, constraints.limited) if retry else ()
         ):
             if not _worth_retrying(best, workload):
                 break
             other = judge(
-                loop.polish(objective, loop.newton(objective, start, options.steps, settings))
+                loop.polish(objective, loop.newton(objective, point, options.steps, settings))
             )
             # Far out on a slope without end, rounding noise can look higher than the supremum.
             if is_better(other, best) and (
@@ -75,6 +86,36 @@ def solve(
             ):
                 best = other
     return best
+
+
+def _second_paths(
+    objective: Objective, first: Estimate, start: Floats, limited: Mask
+) -> Iterator[tuple[Floats, Settings]]:
+    yield from ((start, settings) for settings in _CAUTIOUS)
+    if first.status not in (Status.UNIDENTIFIED, Status.NONSMOOTH) or len(start) > _MOST_SCANNED:
+        return
+    # What is flat here may be a plateau, or a point of inflection.
+    theta, units = first.theta, np.eye(len(start))
+    flagged = np.flatnonzero(first.spread.of(units)[1])
+    lengths = np.where(limited, 1.0, np.where(theta == 0, 1.0, np.abs(theta)))
+    trials = [
+        theta + side * k * lengths * units[j]
+        for j in flagged
+        for side in (-1, 1)
+        for k in (2, 4, 7, 10, 15, 22, 30)
+    ]
+    trials += [
+        theta * np.where(units[j], 10.0**-k, 1)
+        for j in flagged
+        if not limited[j]
+        for k in range(1, 10)
+    ]
+    values = np.nan_to_num([objective.expand(trial, False).value for trial in trials], nan=-np.inf)
+    if len(trials) and values.max() > first.value + 1000 * negligible(first.value):
+        yield trials[values.argmax()], Settings()
+    kick = first.spread.weak.sum(axis=1)
+    for side in (1, -1) if first.status is Status.UNIDENTIFIED else ():
+        yield theta + side * kick / np.abs(kick / lengths).max() / 2, Settings()
 
 
 def _worth_retrying(estimate: Estimate, workload: Workload) -> bool:

@@ -37,7 +37,10 @@ def lay_out(
         labels[name] = [f"{name}.{column}" for column in design.names]
         if spec.main:
             labels[name] = [f"Q({c!r})" if c in definition.specs else c for c in design.names]
-    return Layout(specs, labels)
+    log_links = [
+        n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
+    ]
+    return Layout(specs, labels, log_links)
 
 
 def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> float:

@@ -24,7 +24,7 @@ from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.progress import progress
 
 _DIRECT_STEPS = 8
-_DOUBLINGS = 60
+_MOST_STEPS = 150
 _FARTHEST = 300.0  # on a log or logit scale
 
 
@@ -116,13 +116,24 @@ class Path(ABC):
     def _walked(self, side: int, reach: float) -> float:
         import scipy.optimize
 
-        inside, t, depths = 0.0, side * self.unit * (reach / 2 if self.sound else 1), [0.0]
+        step = self._first_step(side, reach)
+        inside, t, depths, slope = 0.0, side * step, [0.0], 1 / self.unit
         while (depth := self.depth(t)) < reach:
             depths.append(depth)
-            level = len(depths) > 12 and abs(depth**2 - depths[-4] ** 2) < 1e-3
-            if level or len(depths) > _DOUBLINGS or self.is_past_limit(t):
-                return self.furthest(side)
-            inside, t = t, 2 * t
+            level = (
+                abs(t) > 1000 * self.unit
+                and abs(depth**2 - depths[max(len(depths) - 4, 0)] ** 2) < 1e-3
+            )
+            if level or len(depths) > _MOST_STEPS or self.is_past_limit(t):
+                return side * np.inf
+            # Where the profile steepens, a peak may be near, and a long step could pass over it.
+            slope, before = (depth - depths[-2]) / step, slope
+            step *= (
+                2 / np.clip(slope / before, 1, 2) ** 2
+                if self.sound and before > 0 and depth > 1e-3
+                else 2
+            )
+            inside, t = t, t + side * step
         return float(
             scipy.optimize.brentq(
                 lambda s: min(self.depth(s), 3 * reach) - reach,
@@ -133,8 +144,14 @@ class Path(ABC):
             )
         )
 
-    def furthest(self, side: int) -> float:
-        return side * np.inf
+    def _first_step(self, side: int, reach: float) -> float:
+        """One that stays where the profile is still about quadratic."""
+        step = self.unit * reach / 2 if self.sound else self.unit
+        for _ in range(10 * self.sound):
+            if 0.8 < self.depth(side * step) * self.unit / step < 1.25:
+                break
+            step /= 3
+        return step
 
     def warn_of_trouble(self, reach: float) -> None:
         top = self.solution.estimate.value

@@ -34,11 +34,24 @@ def treats_a_row_as_a_column(graph: Graph, by_row: tuple[Node, ...], rows: int) 
             and not step.params["axes"]
             and not graph.types[step.inputs[0]].shape
         ):
+            if _is_inner_product(graph, step, by_row):
+                continue
             # A needless sum of the terms is harmless, unless n was counted in by hand as well.
             counted = rows > 4 and not {rows, rows / 2}.isdisjoint(map(abs, graph.numbers))
             if counted or step.name != "reduce_sum" or not _only_added(graph, step, rowwise):
                 return True
     return False
+
+
+def _is_inner_product(graph: Graph, step: Step, columns: Collection[Node]) -> bool:
+    """`sum(p.b * d.x)` with one covariate. A mean would go on to divide."""
+    terms = graph.producer.get(step.inputs[0])
+    if step.name != "reduce_sum" or terms is None or terms.name != "mul":
+        return False
+    averaged = any(s.name == "div" and s.inputs[0] == step.outputs[0] for s in graph.steps)
+    return not averaged and len(graph.downstream(columns) & set(terms.inputs)) == 1 == len(
+        set(columns) & set(terms.inputs)
+    )
 
 
 def _only_added(graph: Graph, total: Step, rowwise: Collection[Node]) -> bool:
@@ -129,6 +142,9 @@ def stray_index(graph: Graph, node: Node, known: Mapping[Node, Any]) -> tuple[Ar
 
 
 @lru_cache(maxsize=KEPT)
-def negates_an_integer(graph: Graph) -> bool:
-    """`~` flips an integer's bits, so that both 0 and 1 come out true."""
-    return any(s.name == "not" and graph.types[s.outputs[0]].dtype == np.int64 for s in graph.steps)
+def works_on_bits(graph: Graph) -> bool:
+    """`~` flips an integer's bits, so that both 0 and 1 come out true, and `^` is no power."""
+    return any(
+        s.name in ("not", "xor") and graph.types[s.outputs[0]].dtype == np.int64
+        for s in graph.steps
+    )

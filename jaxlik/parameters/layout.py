@@ -1,7 +1,7 @@
 """The flat vector of unconstrained numbers, and its named, labelled, natural-scale views."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,18 +37,24 @@ class Constraints(NamedTuple):
 
     limited: Mask  # by running off to infinity, it reaches a limit of its parameter
     shares: Mask  # it is one of a simplex's log ratios, which reach their limits together
+    logged: Mask  # it is limited, or a coefficient under a log link
 
     def among(self, kept: Indices) -> "Constraints":
-        return Constraints(self.limited[kept], self.shares[kept])
+        return Constraints(*(mask[kept] for mask in self))
 
 
 class Layout:
     """Places each parameter in the flat vector `theta` and among the labels."""
 
-    def __init__(self, specs: Mapping[str, Value], labels: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self,
+        specs: Mapping[str, Value],
+        labels: Mapping[str, Sequence[str]],
+        log_links: Collection[str] = (),
+    ) -> None:
         """`labels` names the entries of those parameters that are not labelled by index."""
         self.blocks: dict[str, Block] = {}
-        self.size, count = 0, 0
+        self.size, count, self._log_links = 0, 0, log_links
         for name, spec in specs.items():
             own = tuple(labels[name] if name in labels else _indexed(name, spec))
             size = 0 if spec.fixed else int(np.prod(spec.transform.raw_shape))
@@ -119,10 +125,11 @@ class Layout:
 
     @cached_property
     def constraints(self) -> Constraints:
-        shares = np.zeros(self.size, bool)
+        shares, logged = np.zeros((2, self.size), bool)
         for block in self.free:
             shares[block.raw] = isinstance(block.spec.transform, Simplex)
-        return Constraints(self.constrained, shares)
+            logged[block.raw] = block.name in self._log_links
+        return Constraints(self.constrained, shares, logged | self.constrained)
 
     def given(self, values: Any) -> dict[int, float]:
         """Read a mapping from names or labels, or a vector by label, as values by position."""

@@ -1,0 +1,106 @@
+"""Follows a parameter on a log scale towards its limit, to see what the likelihood does there.
+
+Densities often drown in rounding on the way: at a size of 1e10, a difference of `gammaln` is
+noise, with maxima of its own. So the verdict is read from the stretch where they are still sound.
+A slope that dies away as a power of the parameter means a boundary. One that stays the same means
+that the likelihood has no bound.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxlik.arrays import Floats, Mask
+from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
+from jaxlik.estimation.regularity import regular_basis
+from jaxlik.optimize import loop
+from jaxlik.optimize.loop import Run
+from jaxlik.optimize.objective import Objective, Restricted
+from jaxlik.optimize.trust_region import Settings
+
+FAR = 7.0  # on a log or logit scale
+_LONGEST = 80
+
+
+def holding(
+    objective: Objective, run: Run, held: Mask, status: Status, cause: Cause, direction: Floats
+) -> Estimate:
+    """Flag some coordinates, and give the rest standard errors if they are regular."""
+    spread = None
+    if len(free := np.flatnonzero(~held)):
+        rest = Restricted(objective, run.theta, free)
+        inner = loop.polish(rest, loop.newton(rest, run.theta[free], 100, Settings()))
+        if (basis := regular_basis(rest, inner.theta, inner.expansion)) is not None:
+            run = replace(run, theta=rest.embed(inner.theta), expansion=inner.expansion)
+            spread = Spread(basis, np.zeros((len(free), 0))).widened(free, len(held))
+    bounded = status is Status.BOUNDARY and (spread is not None or not len(free))
+    return verdict(run, status, spread, bounded=bounded, cause=cause, direction=direction * held)
+
+
+def _sides(theta: Floats, start: Floats) -> Floats:
+    return np.sign(np.where(np.abs(theta - start) > FAR / 2, theta - start, theta))
+
+
+def may_be_noise(
+    objective: Objective, theta: Floats, start: Floats, basis: Floats, limited: Mask
+) -> bool:
+    """Whether a seemingly regular maximum could be one that rounding made on the way to a limit."""
+    if (np.einsum("ij,ij->i", basis[limited], basis[limited]) > 100).any():
+        return True  # it is within a tenth of a standard error of the limit
+    for index in np.flatnonzero(limited & (np.abs(theta - start) > 1.5 * FAR))[:10]:
+        back = np.sign(theta - start) * (np.arange(len(theta)) == index)
+        near, far = (objective.expand(theta - k * back, False).value for k in (FAR, FAR + 2))
+        if abs(near - far) < 0.5:
+            return True  # a true maximum does not stand on a plateau
+    return False
+
+
+def steadily_rising(objective: Objective, run: Run, start: Floats, logged: Mask) -> Mask:
+    """The coordinates in which each step outwards gained the same, right up to the end."""
+    found, sides = np.zeros_like(logged), _sides(run.theta, start)
+    for index in np.flatnonzero(logged & (np.abs(run.theta - start) > FAR))[:20]:
+        back = sides * (np.arange(len(start)) == index)
+        gains = -np.diff([objective.expand(run.theta - k * back, False).value for k in (3, 4.5, 6)])
+        found[index] = gains[0] > 0.6 and 0.8 < gains[0] / gains[1] < 1.1
+    return found
+
+
+def fading_to_limit(
+    objective: Objective, run: Run, start: Floats, limited: Mask
+) -> Estimate | None:
+    theta, sides = run.theta, _sides(run.theta, start)
+    far = limited & ((np.abs(theta) > FAR) | (np.abs(theta - start) > FAR))
+    for index in np.flatnonzero(far)[:10]:
+        held, side = np.arange(len(far)) == index, sides[index]
+        nearest, end = min(side * start[index], side * theta[index] - 2 * FAR), side * theta[index]
+        # The others may have wandered in the noise, so they are set where it has not begun.
+        rest = Restricted(
+            objective, np.where(held, side * min(nearest + FAR, end), start), np.flatnonzero(~held)
+        )
+        centre = (
+            rest.embed(loop.newton(rest, start[~held], 50, Settings()).theta)
+            if len(far) > 1
+            else theta
+        )
+        sound, before = None, np.nan
+        for distance in np.arange(nearest, min(end + 3, nearest + _LONGEST)):
+            here = objective.expand(point := np.where(held, side * distance, centre), False)
+            slope = side * here.score[index]
+            # Each step divides the slope by e, or by e squared.
+            if slope > 0 and min(abs(np.log(before / slope) - power) for power in (1, 2)) < 0.05:
+                sound = replace(run, theta=point, expansion=here)
+                if slope < 1e-5:
+                    break
+            elif sound and _is_spent(sound, index):
+                break
+            before = slope
+        if sound and _is_spent(sound, index):
+            estimate = holding(objective, sound, held, Status.BOUNDARY, Cause.PLAIN, sides)
+            if estimate.bounded:
+                return estimate
+    return None
+
+
+def _is_spent(run: Run, index: np.intp) -> bool:
+    """A slope that fades so has about its own size left to gain."""
+    return bool(abs(run.expansion.score[index]) < 1e-2 + 1e-6 * abs(run.expansion.value))
