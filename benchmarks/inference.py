@@ -56,8 +56,8 @@ def profiles(rows, width, own, correlated=False):
     )
 
 
-def bootstraps(rows, width, own, correlated=False):
-    """The peer gets the same resamples, ready made, and the same warm start."""
+def bootstraps(rows, width, own, correlated=False, tuned=False):
+    """The peer gets the same resamples, ready made. If `tuned`, it also starts at the estimate."""
     import statsmodels.api as sm
 
     from jaxlik.inference.bootstrap import _resampler
@@ -65,7 +65,7 @@ def bootstraps(rows, width, own, correlated=False):
     fit, x, y = logistic_fit(rows, width, own, correlated)
     draw, start = _resampler(fit._solution, None, 0), np.asarray(fit.params)
     counts = np.vstack(
-        [draw(range(first, min(first + 128, 1000))) for first in range(0, 1000, 128)]
+        [draw(range(first, min(first + 256, 1000))) for first in range(0, 1000, 256)]
     )
     resamples = [np.repeat(np.arange(rows), row.astype(int)) for row in counts]
 
@@ -74,7 +74,12 @@ def bootstraps(rows, width, own, correlated=False):
 
     def loop():
         return summarized(
-            [sm.Logit(y[i], x[i], check_rank=False).fit(start, disp=0).params for i in resamples]
+            [
+                sm.Logit(y[i], x[i], check_rank=not tuned)
+                .fit(start if tuned else None, disp=0)
+                .params
+                for i in resamples
+            ]
         )
 
     return Race(
@@ -109,6 +114,8 @@ RACES = {
     "bootstrap 1k x 10": partial(bootstraps, 1000, 10, False),
     "bootstrap 1k x 10 own density": partial(bootstraps, 1000, 10, True),
     "bootstrap 700 x 14 correlated": partial(bootstraps, 700, 14, False, True),
+    "bootstrap 1k x 10, tuned peer": partial(bootstraps, 1000, 10, False, tuned=True),
+    "bootstrap 1k x 10 own, tuned peer": partial(bootstraps, 1000, 10, True, tuned=True),
     "predict 1M x 10": partial(predictions, 1_000_000, 10, False),
     "predict 1M x 20 own density": partial(predictions, 1_000_000, 20, True),
 }

@@ -206,14 +206,17 @@ class Fit:
         if labels is not None and not isinstance(labels, Iterable):
             raise ModelError(f"confint takes labels first. For a level, write level={labels!r}.")
         names = self.labels if labels is None else [labels] if isinstance(labels, str) else labels
-        limits = self.table(level).iloc[
-            [i for name in names for i in self._layout.positions(name)], -2:
-        ]
+        positions = [i for name in names for i in self._layout.positions(name)]
         if not intervals.is_profile(method):
-            return limits
-        paths = profiling.label_paths(self._solution, list(limits.index))
-        ends = profiling.profile_limits(self._solution, paths, level)
-        return limits.where(np.array([[path is None] * 2 for path in paths]), ends)
+            return self.table(level).iloc[positions, -2:]
+        chosen = [self._layout.labels[i] for i in positions]
+        ends = profiling.profile_limits(
+            self._solution, profiling.label_paths(self._solution, chosen), level
+        )
+        ends = np.where(
+            self._layout.estimated[positions, None], ends, self._entries[positions, None]
+        )
+        return pd.DataFrame(ends, chosen, ["lower", "upper"])
 
     def profile(self, target: Any, level: float = 0.95) -> curves.Profile | curves.Contour:
         """The profile curve of a label or a function `fn(p)`, or the contours of two labels."""

@@ -30,6 +30,10 @@ def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, 
     return (below, above), (slope, -slope)
 
 
+def logistic(x: Array) -> Array:
+    return _sigmoids(x)[0]
+
+
 @jax.custom_jvp
 def log_logistic_tails(x: Array) -> Pair:
     """Both log tail areas of the logistic distribution."""

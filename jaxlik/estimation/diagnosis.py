@@ -95,12 +95,7 @@ class Diagnosis:
                 and estimate.spread.regular.shape == limit.spread.regular.shape
                 else limit
             )
-        if (
-            estimate is None
-            and (
-                rising := limits.steadily_rising(objective, run, start, self.constraints.logged)
-            ).any()
-        ):
+        if estimate is None and (rising := self._steadily_rising(run)).any():
             return self._collapse(run, rising)
         if estimate is None and run.iterations > _FEW_STEPS:
             estimate = self._overflowed(run)

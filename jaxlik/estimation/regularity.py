@@ -8,7 +8,7 @@ standard error. So one more score is computed, that far away, and compared with 
 import numpy as np
 import scipy.linalg
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import resolution
 
@@ -77,3 +77,12 @@ def regular_basis(objective: Objective, theta: Floats, expansion: Expansion) -> 
         move = PROBE * random_signs(len(theta))
         change = (score - objective.expand(theta + basis @ move, False).score) @ basis
         return basis if np.abs(change - move).max() < AGREEMENT * PROBE else None
+
+
+def are_definite(matrices: Floats) -> Mask:
+    finite = np.isfinite(matrices).all(axis=(1, 2))
+    try:
+        np.linalg.cholesky(matrices)  # all at once, and far cheaper than their eigenvalues
+    except np.linalg.LinAlgError:
+        return finite & (np.linalg.eigvalsh(np.nan_to_num(matrices, posinf=0, neginf=0))[:, 0] > 0)
+    return np.asarray(finite)

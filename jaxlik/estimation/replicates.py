@@ -10,18 +10,19 @@ from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.data.threads import WORKERS, in_parallel
 from jaxlik.estimation.estimate import Covariance, Estimate, Spread, Status
 from jaxlik.estimation.fitting import Solution, refit
+from jaxlik.estimation.regularity import are_definite
 from jaxlik.optimize.batch import newton_many
 from jaxlik.optimize.rules import Stop
 from jaxlik.optimize.trust_region import Settings
 from jaxlik.progress import progress
 
-_MOST_AT_ONCE = 128
+_MOST_AT_ONCE = 256
 _CELLS_AT_ONCE = 2**22
 _PASSES = 25
-_SETTINGS = Settings(tolerance=1e-7)  # a last Newton step follows, which squares it
+_SETTINGS = Settings(tolerance=1e-5)  # a last Newton step follows, which squares it
 # A refit that has kept this share of the fit's information in every direction, and has stopped,
 # is regular: one that runs off has lost as much of it as of its decrement.
-_INFORMATION_KEPT = 1e-3
+_INFORMATION_KEPT = 3e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +105,16 @@ def batch(solution: Solution, field: int, values: Floats, free: Mask) -> tuple[T
     reference = np.diag(~free / np.sum(estimate.spread.regular**2, axis=1))
 
     def expand(thetas: Floats) -> list[Numbers]:
-        value, score, information = expand_all(thetas)
+        value, score, information = expand_all(thetas if first else thetas[0])
         first.append(score)
         return [value, score * free, information * np.outer(free, free) + reference]
 
     state = newton_many(expand, np.tile(estimate.theta, (width, 1)), _PASSES, _SETTINGS)
     settled = state.stop[:count] == Stop.FLAT
     basis, informations = estimate.spread.regular, state.information[:count]
-    whitened = np.nan_to_num(basis.T @ informations @ basis)
+    whitened = basis.T @ informations @ basis
     if free.all():
-        settled &= _is_definite(whitened - _INFORMATION_KEPT * np.eye(len(basis)))
+        settled &= are_definite(whitened - _INFORMATION_KEPT * np.eye(len(basis)))
     objectives = (state.value + state.decrement / 2)[:count]
     return Tile(
         solution,
@@ -125,14 +126,6 @@ def batch(solution: Solution, field: int, values: Floats, free: Mask) -> tuple[T
         {},
         first[0][:count],
     ), settled
-
-
-def _is_definite(matrices: Floats) -> Numbers:
-    try:
-        np.linalg.cholesky(matrices)  # all at once, and far cheaper than their eigenvalues
-    except np.linalg.LinAlgError:
-        return np.linalg.eigvalsh(matrices)[:, 0] > 0
-    return True
 
 
 def carefully(tile: Tile, index: int, free: Mask) -> Estimate:

@@ -53,10 +53,9 @@ class Bootstrap:
             return values.ravel(), jacobian.reshape(values.size, -1)
 
         centre, jacobian = linearize(self._solution.estimate.theta)
-        values = _values(
-            self._thetas,
+        values = _estimable(
+            np.array([linearize(theta)[0] for theta in self._thetas]),
             self._irregular,
-            lambda theta: linearize(theta)[0],
             lambda theta: linearize(theta)[1],
         )
         names = ["fn"] if len(centre) == 1 else [f"fn[{i}]" for i in range(len(centre))]
@@ -115,13 +114,12 @@ def account(status: pd.Series) -> str:
     return f"{len(status):,} refits: {counts}"
 
 
-def _values(
-    thetas: Floats,
+def _estimable(
+    values: Floats,
     irregular: dict[int, Estimate],
-    value: Callable[[Floats], Floats],
     slope: Callable[[Floats], Any],
 ) -> Floats:
-    values = np.array([value(theta) for theta in thetas])
+    """Blanks what each irregular refit could not estimate."""
     for number, estimate in irregular.items():
         values[number, estimate.spread.of(slope(estimate.theta))[1]] = np.nan
     return values
@@ -176,7 +174,8 @@ def bootstrap(
         return _skewness(*_unit_influence(solution, basis, clusters if kind == "cluster" else None))
 
     estimates = pd.DataFrame(
-        _values(points, irregular, layout.entries, layout.jacobian), columns=layout.labels
+        _estimable(layout.entries_of_many(points), irregular, layout.jacobian),
+        columns=layout.labels,
     )
     result = Bootstrap(
         kind,

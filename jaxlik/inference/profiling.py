@@ -16,7 +16,7 @@ from jaxlik.errors import FitWarning, listing
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.flatness import negligible
-from jaxlik.estimation.regularity import whitener
+from jaxlik.estimation.regularity import are_definite
 from jaxlik.inference.constrained import by_multipliers, holding, require_likelihood
 from jaxlik.inference.intervals import critical_value
 from jaxlik.likelihood.likelihood import Likelihood
@@ -24,6 +24,8 @@ from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.progress import progress
 
 _DIRECT_STEPS = 8
+_LAST_STEP = 1e-8  # squared, in standard errors; the error after it is about as large
+_AT_ONCE = 32
 _MOST_STEPS = 150
 _FARTHEST = 300.0  # on a log or logit scale
 
@@ -39,6 +41,8 @@ class Path(ABC):
         self.unit = float(np.linalg.norm(root)) if self.sound else size
         # How the parameters follow the quantity, where the likelihood is quadratic.
         self.tangent = solution.estimate.spread.regular @ root[0] / self.unit**2 * self.sound
+        self.room = {-1: np.inf, 1: np.inf}  # how far `t` can go, where that is known
+        self.ends: dict[tuple[int, float], float | None] = {}  # None if it must be walked to
         self.visited: dict[float, Estimate | None] = {0.0: solution.estimate}
 
     @abstractmethod
@@ -48,9 +52,9 @@ class Path(ABC):
     @abstractmethod
     def maximize(self, t: float, near: list[Floats]) -> Estimate | None: ...
 
-    def expand(self, theta: Floats) -> tuple[float, Floats, Floats | float] | None:
-        """`t` and its derivatives at a point, for the direct solution."""
-        return None
+    def expand(self, theta: Floats) -> tuple[float, Floats, Floats | float]:
+        """`t` and its derivatives at a point, if it is a function of the point."""
+        return np.nan, self.tangent, 0.0
 
     def is_past_limit(self, t: float) -> bool:
         return False
@@ -76,46 +80,17 @@ class Path(ABC):
 
     def end(self, side: int, reach: float) -> float:
         """The `t` at which the depth is `reach`."""
-        direct = (
-            self._solved_directly(side, reach)
-            if self.solution.estimate.status is Status.CONVERGED
-            else None
-        )
-        return self._walked(side, reach) if direct is None else direct
-
-    def _solved_directly(self, side: int, reach: float) -> float | None:
-        top, objective = self.solution.estimate, self.solution.target.objective
-        theta, multiplier = (
-            top.theta + side * reach * self.unit * self.tangent,
-            -side * reach / self.unit,
-        )
-        for _ in range(_DIRECT_STEPS):
-            if (quantity := self.expand(theta)) is None:
-                break
-            (t, normal, bend), (value, score, information) = quantity, objective.expand(theta, True)
-            assert information is not None
-            # A multiple of the normal's square changes no solution, and makes the matrix definite.
-            stiffness = np.outer(normal, normal) / self.unit**2
-            if (
-                not 0.4 < side * t / (reach * self.unit) < 2.5
-                or (basis := whitener(information + multiplier * bend + stiffness)) is None
-            ):
-                break
-            along, across = normal @ basis, (score - multiplier * normal) @ basis
-            # The step solves score = multiplier * normal, and puts the value on the level.
-            excess = value - (top.value - reach**2 / 2)
-            slope = score @ basis
-            change = (excess + slope @ across) / (slope @ along)
-            move = across - change * along
-            theta, step = theta + basis @ move, along @ move
-            multiplier += float(change + step / self.unit**2)
-            if move @ move < 1e-9 and side * multiplier < 0:
-                return float(t + step)
-        return None
+        if (side, reach) not in self.ends:
+            solve_directly(self.solution, [(self, side)], reach)
+        if self.ends[side, reach] is None:
+            self.ends[side, reach] = self._walked(side, reach)
+        return float(self.ends[side, reach] or 0.0)
 
     def _walked(self, side: int, reach: float) -> float:
         import scipy.optimize
 
+        if (room := self.room[side]) < 1e-6 * self.unit:
+            return side * room
         step = self._first_step(side, reach)
         inside, t, depths, slope = 0.0, side * step, [0.0], 1 / self.unit
         while (depth := self.depth(t)) < reach:
@@ -133,6 +108,9 @@ class Path(ABC):
                 if self.sound and before > 0 and depth > 1e-3
                 else 2
             )
+            if room - abs(t) < 1e-6 * min(room, self.unit):
+                return side * room
+            step = min(step, 0.9 * (room - abs(t)))
             inside, t = t, t + side * step
         return float(
             scipy.optimize.brentq(
@@ -145,13 +123,39 @@ class Path(ABC):
         )
 
     def _first_step(self, side: int, reach: float) -> float:
-        """One that stays where the profile is still about quadratic."""
-        step = self.unit * reach / 2 if self.sound else self.unit
+        """One that stays where the quantity is about linear, and its profile quadratic."""
+        step = min(self.unit * reach / 2 if self.sound else self.unit, self.room[side] / 2)
         for _ in range(10 * self.sound):
-            if 0.8 < self.depth(side * step) * self.unit / step < 1.25:
+            linear = (
+                self.expand(self.solution.estimate.theta + side * step * self.tangent)[0]
+                * side
+                / step
+            )
+            if (
+                not abs(linear - 1) > 0.2
+                and 0.8 < self.depth(side * step) * self.unit / step < 1.25
+            ):
                 break
             step /= 3
         return step
+
+    def _has_gap(self) -> bool:
+        """Whether an end is only where the search failed. At the end of a range the slope is 0."""
+        for (side, level), end in self.ends.items():
+            inside = [t for t in self.visited if side * t >= 0 and self.depth(t) < level]
+            lost = [t for t, estimate in self.visited.items() if estimate is None and side * t > 0]
+            last = self.visited[t := max(inside, key=abs)]
+            if (
+                last
+                and lost
+                and end is not None
+                and abs(end - t) < 1e-3 * self.unit
+                and self.depth(t) < level - 1e-3
+            ):
+                slope = self.expand(last.theta)[1] @ self.solution.estimate.spread.regular
+                if last.status is Status.CONVERGED and np.linalg.norm(slope) > 1e-2 * self.unit:
+                    return True
+        return False
 
     def warn_of_trouble(self, reach: float) -> None:
         top = self.solution.estimate.value
@@ -174,6 +178,11 @@ class Path(ABC):
             message = (
                 f"Profiling {self.name}, the optimizer gave up at {places}, so the interval may "
                 "be too narrow."
+            )
+        elif self._has_gap():
+            message = (
+                f"Profiling {self.name}, a value could not be reached, so the interval may be too "
+                "narrow."
             )
         else:
             return
@@ -212,6 +221,7 @@ class CoordinatePath(LinePath):
 
     def __init__(self, solution: Solution, label: str) -> None:
         layout = solution.problem.layout
+        self.block = layout.block_of(label)
         self.position, self.index = layout.position[label], layout.coordinate(label)
         super().__init__(solution, repr(label), {self.index: 1.0})
 
@@ -220,7 +230,7 @@ class CoordinatePath(LinePath):
         if np.isinf(t):
             return float(layout.limits[int(t > 0)][self.position])
         theta[self.index] += t
-        return float(layout.entries(theta)[self.position])
+        return float(self.block.value(theta).flat[self.position - self.block.labelled.start])
 
     def expand(self, theta: Floats) -> tuple[float, Floats, float]:
         return theta[self.index] - self.solution.estimate.theta[self.index], self.normal, 0.0
@@ -230,20 +240,30 @@ class FunctionPath(Path):
     """One entry of any function of the parameters."""
 
     def __init__(
-        self, solution: Solution, function: Likelihood, entry: int, name: str = "the function"
+        self,
+        solution: Solution,
+        function: Likelihood,
+        entry: int,
+        name: str = "the function",
+        limits: tuple[float, float] = (-np.inf, np.inf),
     ) -> None:
         values, jacobian = function.linearize(solution.estimate.theta)
         self.function, self.entry, self.centre = function, entry, float(values.flat[entry])
         self.pick = 1.0 * (np.arange(values.size) == entry)
         size = abs(self.centre) if abs(self.centre) > 1e-3 else 1.0
         super().__init__(solution, name, jacobian.reshape(values.size, -1)[entry], size / 10)
+        self.room = {-1: self.centre - limits[0], 1: limits[1] - self.centre}
 
     def natural(self, t: float) -> float:
         return self.centre + t
 
     def maximize(self, t: float, near: list[Floats]) -> Estimate | None:
-        # Far out, the constraint is weighed by the distance, so that it stays within reach.
-        whitening = self.pick[None] / max(self.unit * (1 if self.sound else 0.01), abs(t) / 100)
+        # The constraint is weighed by the function's standard error where the path has got to.
+        slope = self.expand(near[-1])[1]
+        local = np.linalg.norm(slope @ self.solution.estimate.spread.regular) if self.sound else 0
+        whitening = self.pick[None] / (
+            max(local, abs(t) * 1e-4) if local else max(self.unit, abs(t)) / 100
+        )
         near = (
             [near[-1]]
             if self.solution.estimate.status is Status.CONVERGED
@@ -263,6 +283,80 @@ class FunctionPath(Path):
         return values.flat[self.entry] - self.centre, slope, self.function.hessian(theta, self.pick)
 
 
+def solve_directly(solution: Solution, ends: Sequence[tuple[Path, int]], reach: float) -> None:
+    """Newton's method on `score = multiplier * normal` and on the level, for many ends in step.
+
+    It records each end that it reaches near where the Wald limit is, at a maximum.
+    """
+    top, size = solution.estimate, len(solution.estimate.theta)
+    for path, side in ends:
+        path.ends[side, reach] = None
+    if top.status is not Status.CONVERGED:
+        return
+    active = [
+        (path, side) for path, side in ends if path.sound and np.isfinite(path.expand(top.theta)[0])
+    ]
+    wald = np.array([side * reach * path.unit for path, side in active])
+    thetas = np.array(
+        [top.theta + t * path.tangent for t, (path, _) in zip(wald, active, strict=True)]
+    )
+    multipliers, whitener = -(reach**2) / wald, top.spread.regular
+    for _ in range(_DIRECT_STEPS):
+        if not active:
+            return
+        values, scores, informations = _expand_all(solution, thetas)
+        ts, normals, bends = zip(
+            *(path.expand(theta) for (path, _), theta in zip(active, thetas, strict=True)),
+            strict=True,
+        )
+        units = np.abs(wald) / reach
+        normal, score = np.array(normals) @ whitener, scores @ whitener
+        if any(isinstance(bend, np.ndarray) for bend in bends):
+            informations = informations + np.array(
+                [
+                    m * np.broadcast_to(b, (size, size))
+                    for m, b in zip(multipliers, bends, strict=True)
+                ]
+            )
+        # A multiple of the normal's square changes no solution, and makes the matrix definite.
+        unit_normal = normal / units[:, None]
+        matrices = (
+            whitener.T @ informations @ whitener + unit_normal[:, :, None] * unit_normal[:, None]
+        )
+        going = (np.abs(np.log(np.array(ts) / wald)) < 0.9) & are_definite(matrices)
+        matrices[~going] = np.eye(size)
+        across, along = np.linalg.solve(
+            matrices, np.stack([score - multipliers[:, None] * normal, normal], -1)
+        ).transpose(2, 0, 1)
+        change = (values - top.value + reach**2 / 2 + np.vecdot(score, across)) / np.vecdot(
+            score, along
+        )
+        moves = across - change[:, None] * along
+        steps = np.vecdot(normal, moves)
+        thetas, multipliers = thetas + moves @ whitener.T, multipliers + change + steps / units**2
+        done = going & (np.vecdot(moves, moves) < _LAST_STEP) & (wald * multipliers < 0)
+        for index in np.flatnonzero(done):
+            path, side = active[index]
+            path.ends[side, reach] = ts[index] + steps[index]
+        going &= ~done
+        active = [end for end, kept in zip(active, going, strict=True) if kept]
+        thetas, multipliers, wald = thetas[going], multipliers[going], wald[going]
+
+
+def _expand_all(solution: Solution, thetas: Floats) -> list[Floats]:
+    """On small data, one call of one compiled size serves all the points."""
+    target, width = solution.target, min(2 * thetas.shape[1], _AT_ONCE)
+    if not target.likelihood.cheap:
+        return [
+            np.array(part)
+            for part in zip(*(target.objective.expand(t, True) for t in thetas), strict=True)
+        ]
+    return [
+        part[: len(thetas)]
+        for part in target.expand_many(np.resize(thetas, (width, thetas.shape[1])))
+    ]
+
+
 def label_paths(solution: Solution, labels: Sequence[str]) -> list[Path | None]:
     """None for a fixed label."""
     layout = solution.problem.layout
@@ -271,10 +365,17 @@ def label_paths(solution: Solution, labels: Sequence[str]) -> list[Path | None]:
         block = layout.block_of(label)
         if block.spec.fixed or block.spec.transform.elementwise:
             return None if block.spec.fixed else CoordinatePath(solution, label)
+        (low, high), position = layout.limits, layout.position[label]
         entries = of_parameters(
             "The label", lambda p: block.spec.transform.entries(p[block.name]), layout
         )
-        return FunctionPath(solution, entries, block.labels.index(label), repr(label))
+        return FunctionPath(
+            solution,
+            entries,
+            block.labels.index(label),
+            repr(label),
+            (low[position], high[position]),
+        )
 
     return [path(label) for label in labels]
 
@@ -284,8 +385,19 @@ def profile_limits(solution: Solution, paths: Sequence[Path | None], level: floa
     require_likelihood(solution)
     reach, limits = critical_value(level), np.full((len(paths), 2), np.nan)
     with progress(len(paths), "Profiling") as bar, np.errstate(all="ignore"):
+        ends = [
+            (path, side)
+            for path in paths
+            if path
+            for side in (-1, 1)
+            if (side, reach) not in path.ends
+        ]
         for row, path in zip(limits, paths, strict=True):
             if path is not None:
+                if (1, reach) not in path.ends:
+                    width = min(2 * len(solution.start), _AT_ONCE)
+                    solve_directly(solution, ends[:width], reach)
+                    del ends[:width]
                 row[:] = [path.natural(path.end(side, reach)) for side in (-1, 1)]
                 path.warn_of_trouble(reach)
             bar.update()

@@ -34,6 +34,7 @@ class Graph:
     def __init__(self, jaxpr: Any, key: Hashable) -> None:
         self._key, self._hash = key, hash(key)
         self._guarded = False
+        self._known: dict[Hashable, list[Node]] = {}
         self.steps: list[Step] = []
         self.types: list[Any] = []  # the shape and dtype of each node
         self.calls: list[tuple[str, Node]] = []  # each inlined function and its first operand
@@ -70,12 +71,21 @@ class Graph:
                 closure = [self._literal(value, var.aval) for value, var in constants]
                 results = self._add(inner.jaxpr, closure + operands)
             else:
-                results = [self._node(var.aval) for var in equation.outvars]
-                self.steps.append(
-                    Step(equation.primitive, equation.params, tuple(operands), tuple(results))
-                )
+                results = self._step(equation, tuple(operands))
             nodes.update(zip(equation.outvars, results, strict=True))
         return [read(var) for var in jaxpr.outvars]
+
+    def _step(self, equation: Any, operands: tuple[Node, ...]) -> list[Node]:
+        """A repeated step, such as a second `d.X @ p.b`, gives the same nodes as the first."""
+        try:
+            key = (equation.primitive, operands, *equation.params.items())
+            known = None if equation.effects else self._known.get(key)
+        except TypeError:  # a parameter that cannot be hashed
+            key, known = (object(),), None
+        if known is None:
+            known = self._known[key] = [self._node(var.aval) for var in equation.outvars]
+            self.steps.append(Step(equation.primitive, equation.params, operands, tuple(known)))
+        return known
 
     @cached_property
     def producer(self) -> dict[Node, Step]:

@@ -105,7 +105,8 @@ def second_order_variants(
         own = Block((*buffers[:field], values, *buffers[field + 1 :]), header)
         return second_order(plan, constants, theta, own)
 
-    return jax.vmap(one)(thetas, variants)
+    # At one point shared by all, whatever the field does not reach is computed once.
+    return jax.vmap(one, (0 if thetas.ndim == 2 else None, 0))(thetas, variants)
 
 
 def along(
@@ -261,6 +262,8 @@ def predictions(
         se = jnp.where(excess <= 0, jnp.sqrt(variance), jnp.nan)
         value, spread = jax.jvp(link.inverse, (centre,), (se,))
         ends = link.inverse(centre - reach * se), link.inverse(centre + reach * se)
-        return jnp.stack([value, jnp.abs(spread), jnp.minimum(*ends), jnp.maximum(*ends)], axis=-1)
+        parts = [value, jnp.abs(spread), jnp.minimum(*ends), jnp.maximum(*ends)]
+        # Fused into the stack, their arithmetic would not be vectorized.
+        return jnp.stack(lax.optimization_barrier(parts), axis=-1)
 
     return _by_row(plan, constants, block, columns)

@@ -1,9 +1,12 @@
 """A chunk of a design inside compiled code: X b, and the blocks of X'WX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import jax
+import jax.custom_batching
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -131,11 +134,33 @@ def _columns(piece: Dense, start: int, stop: int | None) -> Dense:
 def _dense_product(a: Dense, b: Dense, weights: Array) -> Array:
     if len(a.positions) > len(b.positions):  # weight the narrower one
         return _dense_product(b, a, weights).T
+    if len(b.positions) < _WIDE:
+        return _narrow_product(a.row_axis, b.row_axis)(a.matrix, b.matrix, weights)
     left, axis, right = a.weighted(weights), a.row_axis, b.matrix
     if axis == 0 and len(a.positions) >= _WIDE:
         # The barrier stops XLA from folding the transpose into a slower kind of product.
         (left, right), axis = lax.optimization_barrier((left.T, right)), 1
     return jnp.tensordot(left, right, (axis, b.row_axis))
+
+
+@cache
+def _narrow_product(axis_a: int, axis_b: int) -> Callable[[Array, Array, Array], Array]:
+    """A'WB. In a batch that shares the design, rows' products are formed once for all weights."""
+
+    def plain(a: Array, b: Array, weights: Array) -> Array:
+        return jnp.tensordot(a * jnp.expand_dims(weights, 1 - axis_a), b, (axis_a, axis_b))
+
+    product = jax.custom_batching.custom_vmap(plain)
+
+    @product.def_vmap
+    def _(size: int, batched: list[bool], a: Array, b: Array, weights: Array) -> tuple[Array, bool]:
+        if list(batched) != [False, False, True]:
+            return jax.vmap(plain, [0 if each else None for each in batched])(a, b, weights), True
+        a, b = jnp.moveaxis(a, axis_a, 0), jnp.moveaxis(b, axis_b, 0)
+        rows = (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
+        return (weights @ rows).reshape(size, a.shape[1], b.shape[1]), True
+
+    return product
 
 
 def place_product(half: Array, total: list[Array], a: Piece, b: Piece, symmetric: bool) -> Array:

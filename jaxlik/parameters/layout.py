@@ -92,6 +92,20 @@ class Layout:
                 [b.spec.transform.entries(b.value(theta)) for b in self.blocks.values()]
             )
 
+    def entries_of_many(self, thetas: Floats) -> Floats:
+        """As `entries`, for each row."""
+
+        def part(block: Block) -> Floats:
+            transform = block.spec.transform
+            if block.spec.fixed or not transform.elementwise:
+                return np.array([transform.entries(block.value(theta)) for theta in thetas])
+            return transform.constrain(thetas[:, block.raw].reshape(-1, *transform.shape)).reshape(
+                len(thetas), -1
+            )
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.hstack([part(block) for block in self.blocks.values()])
+
     def jacobian(self, theta: Floats) -> Any:
         """The sparse derivative of `entries` in `theta`."""
         with np.errstate(over="ignore", invalid="ignore"):

@@ -1,7 +1,7 @@
 """Link functions: the map from a linear predictor to a parameter's own scale."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,10 @@ LINKS = {
     for link in (
         Link("identity", np.asarray, lambda x: x),
         Link("log", np.log, jnp.exp, low=0.0, stable_logs=_logs_of_exp),
-        _probability("logit", scipy.special.logit, special.log_logistic_tails),
+        replace(
+            _probability("logit", scipy.special.logit, special.log_logistic_tails),
+            inverse=jax.jit(special.logistic),
+        ),
         _probability("probit", scipy.special.ndtri, special.log_normal_tails),
         _probability("cloglog", lambda p: np.log(-np.log1p(-p)), special.log_gumbel_tails),
         Link("inverse", np.reciprocal, jnp.reciprocal),
