@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.stats import multivariate_normal
 from numpy.testing import assert_allclose
 from oracles import assert_fit, canonical_glm, least_squares
 from scipy.special import expit
@@ -114,3 +115,16 @@ def test_thousands_of_parameters_defer_the_information(rng, monkeypatch):
     assert_fit(fit, cell_means(g, y), 1e-6)
     with pytest.warns(jl.FitWarning, match=r"C\(g\)\[7\]"):
         assert model.fit({"g": g, "y": y * (g != 7)}, method="lbfgs").status == "diverged"
+
+
+def test_a_density_that_factors_a_matrix_in_every_row(rng):
+    """Batches of factorizations on two threads at once can deadlock."""
+    y, v = rng.normal(size=(20_000, 6)), rng.uniform(1, 2, 20_000)
+    model = jl.Model(
+        lambda p, d: multivariate_normal.logpdf(d.y, jnp.full(6, p.mu), d.v * jnp.eye(6)),
+        {"mu": 0.0},
+    )
+    assert_fit(
+        model.fit({"y": y, "v": v}),
+        ([np.average(y.mean(axis=1), weights=1 / v)], [np.sum(6 / v) ** -0.5]),
+    )

@@ -1,11 +1,13 @@
 """One worker thread per core. NumPy and compiled JAX code both release the interpreter lock."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jaxlik.arrays import Numbers
@@ -15,6 +17,7 @@ Result = TypeVar("Result")
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 WORKERS = min(_CORES or 1, 8)  # beyond this, passes over the data wait on memory
+_FACTORING = threading.Lock()
 
 
 @cache
@@ -27,6 +30,16 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     if len(items) == 1:
         return [work(items[0])]
     return list(_pool(os.getpid()).map(work, items))
+
+
+def alone(compiled: Callable[..., Result], *arguments: Any) -> Result:
+    """Run compiled code that factors matrices, while no other such code runs.
+
+    jaxlib spreads a batch of factorizations over XLA's threads, and waits on one of those same
+    threads. Two at once can leave none to do the work, and then both wait for ever.
+    """
+    with _FACTORING:
+        return jax.block_until_ready(compiled(*arguments))
 
 
 def all_finite(values: Numbers) -> bool:

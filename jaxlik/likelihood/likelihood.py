@@ -1,5 +1,6 @@
 """A log-likelihood on data, as an objective that an optimizer can expand."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -10,6 +11,7 @@ from jax import Array
 
 from jaxlik.arrays import Floats, Numbers, require_float64
 from jaxlik.data.source import Source
+from jaxlik.data.threads import alone
 from jaxlik.errors import ModelError
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.graph import Graph, Node
@@ -19,6 +21,7 @@ from jaxlik.likelihood.tracing import KEPT
 from jaxlik.optimize.objective import Expansion
 from jaxlik.parameters.links import Link
 
+_FACTORIZATIONS = ("cholesky", "triangular_solve", "lu", "qr", "eigh", "eig", "svd", "schur")
 _BATCH = 4096
 _CHEAP_WORK = 2e6  # rows times parameters squared; such a pass takes under a millisecond
 
@@ -29,7 +32,8 @@ class Likelihood:
     def __init__(
         self, plan: Plan, constants: Sequence[Array], source: Source, cheap: bool = True
     ) -> None:
-        self.plan = replace(plan, forward=plan.forward or _has_open_loop(plan.graph))
+        # JAX cannot run a `while_loop` backwards.
+        self.plan = replace(plan, forward=plan.forward or _uses(plan.graph, ("while",)))
         self.constants, self.source = tuple(constants), source
         self.cheap = cheap and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
         self.latest: tuple[Floats, bool, float, Floats] | None = None
@@ -42,6 +46,8 @@ class Likelihood:
 
         def run(*arguments: Any) -> Any:
             try:
+                if _uses(self.plan.graph, _FACTORIZATIONS):
+                    return alone(self._kernels[key], self.constants, *arguments)
                 return self._kernels[key](self.constants, *arguments)
             except (NotImplementedError, ValueError, TypeError) as error:
                 raise ModelError(
@@ -184,6 +190,9 @@ def _data_terms(
 
 
 @lru_cache(maxsize=KEPT)
-def _has_open_loop(graph: Graph) -> bool:
-    """JAX cannot run a `while_loop` backwards."""
-    return any(step.name == "while" or "while[" in str(step.params) for step in graph.steps)
+def _uses(graph: Graph, primitives: tuple[str, ...]) -> bool:
+    """Whether any of these occurs, also inside a loop, a branch or a rule."""
+    inner = " ".join(str(step.params) for step in graph.steps)
+    return any(step.name in primitives for step in graph.steps) or bool(
+        re.search(rf"= ({'|'.join(primitives)})\b", inner)
+    )

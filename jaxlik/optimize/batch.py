@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Floats, Numbers
+from jaxlik.data.threads import alone
 from jaxlik.optimize import trust_region
 from jaxlik.optimize.trust_region import Settings, State
 
@@ -45,9 +46,9 @@ def newton_many(
     state = jax.tree.map(lambda part: part if np.ndim(part) else np.full(count, part), blank)
     numbers = np.array(settings)
     for _ in range(passes):
-        state = _update_all(state, *expand(np.asarray(state.trial)), numbers)
+        state = alone(_update_all, state, *expand(np.asarray(state.trial)), numbers)
         if (np.asarray(state.stop) == trust_region.UNBENT).any():
-            state = _bend_all(state, numbers)
+            state = alone(_bend_all, state, numbers)
         if np.asarray(state.stop).all():
             break
     return jax.tree.map(np.asarray, state)
