@@ -66,7 +66,9 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
         logcdf = at_value(problem, logcdf_of(problem, "survival"))
         return lambda p, d: -jnp.expm1(logcdf(p, d)), 0.0, 1.0
     if what == "probability":
-        density, discrete = at_value(problem, definition.density), problem.discrete
+        # Only a CDF can tell counts from measurements that were rounded.
+        density = at_value(problem, definition.density)
+        discrete = problem.discrete and definition.logcdf is not None
         return (
             lambda p, d: jnp.where(
                 discrete & (d[AT] != jnp.floor(d[AT])), 0.0, jnp.exp(density(p, d))
