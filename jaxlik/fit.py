@@ -35,6 +35,7 @@ from jaxlik.inference import (
 from jaxlik.inference.bootstrap import Bootstrap, bootstrap
 from jaxlik.inference.coverage import Coverage, coverage
 from jaxlik.inference.outcome import TestResult
+from jaxlik.inference.paths import label_paths
 from jaxlik.inference.simulation import Simulation, simulate
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
@@ -210,9 +211,7 @@ class Fit:
         if not intervals.is_profile(method):
             return self.table(level).iloc[positions, -2:]
         chosen = [self._layout.labels[i] for i in positions]
-        ends = profiling.profile_limits(
-            self._solution, profiling.label_paths(self._solution, chosen), level
-        )
+        ends = profiling.profile_limits(self._solution, label_paths(self._solution, chosen), level)
         ends = np.where(
             self._layout.estimated[positions, None], ends, self._entries[positions, None]
         )

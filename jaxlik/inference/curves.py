@@ -12,7 +12,8 @@ from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_likelihood
 from jaxlik.inference.intervals import critical_value
-from jaxlik.inference.profiling import FunctionPath, LinePath, Path, label_paths, profile_limits
+from jaxlik.inference.paths import FunctionPath, LinePath, Path, label_paths
+from jaxlik.inference.profiling import end_of, profile_limits
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.progress import progress
@@ -100,7 +101,7 @@ def profile(solution: Solution, target: Any, level: float) -> Profile | Contour:
 def _curve(path: Path, name: str, level: float) -> Profile:
     reach, top = critical_value(level), path.solution.estimate.value
     with np.errstate(all="ignore"):
-        ends = [path.end(side, reach) for side in (-1, 1)]
+        ends = [end_of(path, side, reach) for side in (-1, 1)]
         steps = {0.0}
         for side, end in zip((-1, 1), ends, strict=True):
             # A little past each end; an open side is drawn as far as the other.
@@ -148,7 +149,7 @@ def _contour(solution: Solution, labels: Sequence[str], levels: Sequence[float])
             path.unit = 1.0
             for level in levels:
                 critical_value(level)
-                t, moved = path.end(1, reach := np.sqrt(-2 * np.log1p(-level))), theta.copy()
+                t, moved = end_of(path, 1, reach := np.sqrt(-2 * np.log1p(-level))), theta.copy()
                 moved[indices] += direction * (t if np.isfinite(t) else np.nan)
                 points.append((level, *layout.entries(moved)[positions]))
             path.warn_of_trouble(reach)

@@ -10,7 +10,8 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.intervals import critical_value, is_profile
-from jaxlik.inference.profiling import FunctionPath, profile_limits
+from jaxlik.inference.paths import FunctionPath
+from jaxlik.inference.profiling import profile_limits
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 
