@@ -34,6 +34,7 @@ from jaxlik.inference import (
 )
 from jaxlik.inference.bootstrap import Bootstrap, bootstrap
 from jaxlik.inference.coverage import Coverage, coverage
+from jaxlik.inference.influence import influence
 from jaxlik.inference.outcome import TestResult
 from jaxlik.inference.paths import label_paths
 from jaxlik.inference.simulation import Simulation, simulate
@@ -238,16 +239,21 @@ class Fit:
         return selection.term_table(self._solution, method)
 
     def with_cov(
-        self, kind: str = "observed", cluster: Any = None, small_sample: bool = False
+        self, kind: str | None = None, cluster: Any = None, small_sample: bool = False
     ) -> "Fit":
         """This fit with the "observed", "expected", "opg" or "sandwich" covariance.
 
         Args:
-            kind: Used in every Wald-type result, and in the score test.
+            kind: Used in every Wald-type result, and in the score test. By default the
+                present one, or with `cluster` the sandwich.
             cluster: For a sandwich, a column of the fitted data or an array of labels.
             small_sample: Multiply by n/(n-k), and use t and F distributions.
         """
         clusters = covariances.read_clusters(self._solution, cluster)
+        if kind is None and cluster is None and self._solution.covariance.cluster_count:
+            self._solution.target.verify()
+            clusters = self._solution.covariance.clusters
+        kind = kind or ("sandwich" if cluster is not None else self._solution.covariance.kind)
         covariance = covariances.choose_covariance(self._solution, kind, clusters, small_sample)
         fit = replace(self, _solution=replace(self._solution, covariance=covariance))
         fit.__dict__.update(
@@ -305,7 +311,7 @@ class Fit:
         reference: Mapping[str, Any] | None = None,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """As `odds_ratios`, for the cloglog link, or the log link of your own density."""
+        """As `odds_ratios`, for the cloglog link, or a log-linked hazard or rate of yours."""
         return ratios.ratios(self._solution, "hazard", per, reference, level)
 
     def residuals(self, kind: str = "response", seed: int = 0) -> pd.Series:
@@ -316,7 +322,7 @@ class Fit:
 
     def influence(self) -> pd.DataFrame:
         """By row: how far one observation moves each label's estimate, and `cooks_distance`."""
-        return residuals.influence(self._solution)
+        return influence(self._solution)
 
     def simulate(self, n: int = 1, seed: int = 0) -> Simulation:
         """`n` new responses for each fitted row, drawn at the estimate."""

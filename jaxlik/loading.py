@@ -110,8 +110,9 @@ def _fit(content: dict[str, Any], model: Model | None) -> Fit:
     }
     definition = _definition(content, specs, model)
     _require_safe(definition, designs, model)
+    _require_terms(definition, designs if model else {})
     absent = cast(Any, _Absent())
-    rows = _CountedRows(absent, None, content["sampling"], (), content["nobs"])
+    rows = _CountedRows(absent, None, content["sampling"], (), int(content["nobs"]))
     problem = Problem(definition, layout, designs, rows, content["data_notes"], absent, absent)
     problem.__dict__["response_traits"] = content["response_traits"]
     estimate, chosen = _estimate(content["estimate"], layout.size), content["covariance"]
@@ -209,6 +210,18 @@ def _definition(content: dict[str, Any], specs: dict[str, Spec], model: Model | 
             f"That is not the model that was saved: it differs in {listing(different or specs)}."
         )
     return replace(definition, title=content["title"])
+
+
+def _require_terms(definition: Definition, designs: dict[str, Design]) -> None:
+    """A model has the saved terms, or more if they were chosen from its own."""
+    for name, design in designs.items():
+        spec = definition.specs[name]
+        if isinstance(spec, Linear) and spell_out_dot(spec.formula, []) == spec.formula:
+            known = {term.factors for term in parse(spec.formula).terms}
+            if absent := [term.name for term in design.formula.terms if term.factors not in known]:
+                raise ModelError(
+                    f"That is not the model that was saved: it lacks {listing(absent)}."
+                )
 
 
 def _outline(spec: Spec | None) -> Any:

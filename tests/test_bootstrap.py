@@ -90,3 +90,8 @@ def test_progress_is_silent_when_no_one_watches(monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     with progress(3, "work") as bar:
         assert not bar.disable
+
+
+def test_a_penalty_applies_to_every_refit():
+    model = jl.Model(lambda p, d: -((d.y - p.mu) ** 2), {"mu": 0.0}, penalty=lambda p: -5 * p.mu**2)
+    assert_allclose(model.fit({"y": np.full(5, 3.0)}).bootstrap(10).estimates, 1.5)

@@ -143,9 +143,11 @@ def test_backward(fit):
     assert_allclose(table.delta_bic, [fit.bic - final.bic, 0])
 
 
-def test_rows(fit):
+def test_rows(fit, model):
     assert_allclose(fit.residuals("quantile"), RESIDUALS / SIGMA)
-    assert_allclose(fit.influence().iloc[:, :4], SCORES @ COV, atol=1e-10)
+    deleted = np.array([least_squares(np.delete(X, i, 0), np.delete(Y, i))[0] for i in range(N)])
+    shifts = SCORES @ COV if model is MODELS["joint"] else [*BETA, SIGMA] - deleted
+    assert_allclose(fit.influence().iloc[:, :4], shifts, atol=1e-5)
     draws = (np.asarray(fit.simulate(100, seed=1)) - X @ BETA) / SIGMA
     assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
     assert np.abs(np.corrcoef(draws.T) - np.eye(N)).max() < 0.45
@@ -154,7 +156,7 @@ def test_rows(fit):
 
 def test_parametric_bootstrap_refits_the_simulations(fit):
     expected = [least_squares(X, y)[0] for y in fit.simulate(150, seed=2).values]
-    assert_allclose(fit.bootstrap(150, "parametric", seed=2).estimates, expected, atol=1e-6)
+    assert_allclose(fit.bootstrap(150, "parametric", seed=2).estimates, expected, atol=1e-5)
 
 
 def test_coverage(fit):

@@ -165,3 +165,19 @@ def test_a_verb_says_what_the_model_lacks(line):
     for option, verb in verbs.items():
         with pytest.raises(jl.ModelError, match=option):
             verb()
+
+
+def test_what_would_change_its_meaning_is_refused(counts):
+    centred = jl.glm("y ~ I(x - x.mean())").fit(counts)
+    assert centred.predict().estimate.mean() == pytest.approx(counts.y.mean())
+    for verb in lambda: centred.predict(counts[:2]), centred.marginal_effects:
+        with pytest.raises(jl.ModelError, match="center"):
+            verb()
+    with pytest.raises(jl.ModelError, match="interaction"):
+        jl.glm("y ~ x * g", "poisson").fit(counts).rate_ratios(reference={"g": "b"})
+    scale = jl.Model(
+        lambda p, d: -p.raw.scale - d.t / p.scale, {"scale": jl.linear("x", link="log")}
+    )
+    with pytest.raises(jl.ModelError, match="is the hazard"):
+        scale.fit(counts).hazard_ratios()
+    assert jl.glm("y ~ I(x > 2)").fit(counts).marginal_effects().isna().all(axis=None)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
 from oracles import LINE, least_squares, line_density, with_ones
@@ -110,3 +111,23 @@ def test_one_compile_serves_all_labels(compiles, births):
     before = compiles()
     fit.confint(method="profile"), fit.profile("ht")
     assert compiles() == before
+
+
+def test_a_limit_that_lies_beyond_rounding_noise():
+    def logpdf(p, d):
+        size, scaled = 1 / p.a, p.a * p.mu
+        return (
+            gammaln(d.y + size)
+            - gammaln(size)
+            + d.y * jnp.log(scaled)
+            - (d.y + size) * jnp.log1p(scaled)
+        )
+
+    y = np.repeat(np.arange(7), [9, 13, 14, 10, 7, 4, 3])
+    fit = jl.Model(logpdf, {"mu": jl.positive(), "a": jl.positive()}).fit({"y": y})
+    statistic = 2 * (fit.loglik - y.sum() * (np.log(y.mean()) - 1))
+    assert 0 < statistic < CUTOFF
+    assert fit.test({"a": 0}, "lr").statistic == pytest.approx(statistic, abs=1e-3)
+    assert fit.confint("a", method="profile").lower["a"] == 0
+    with pytest.raises(jl.ModelError, match="rounding noise"):
+        fit.test({"a": 0}, "score")

@@ -8,6 +8,9 @@ from typing import Any
 from jaxlik.errors import ModelError
 
 _QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
+_STATISTIC = re.compile(
+    r"\b(nan)?(mean|average|median|std|var|sum|min|max|ptp|quantile|percentile|rank|cumsum|len)\("
+)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,17 @@ def parse(formula: str) -> Formula:
             names = frozenset(name for name, kind in kinds.items() if kind == "lookup")
             terms.append(Term(tuple(kinds), names))
     return Formula(tuple(terms), tuple(offsets))
+
+
+def refuse_column_statistics(formula: Formula) -> None:
+    """On other rows, a mean or a rank would be another one, and the coefficients wrong for it."""
+    for term in formula.terms:
+        for factor in set(term.factors) - term.quoted:
+            if _STATISTIC.search(_masked(factor)):
+                raise ModelError(
+                    f"{factor!r} depends on the whole column, so it changes with the data. Use "
+                    "center(x) or scale(x), which remember their values, or make it a column."
+                )
 
 
 def _outside_calls(text: str) -> str:

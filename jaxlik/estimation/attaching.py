@@ -8,6 +8,7 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.design import columns_of
 from jaxlik.data.expressions import columns_read, row_numbers
+from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Field, choose_geometry, load
 from jaxlik.data.table import Table
@@ -77,6 +78,8 @@ class Attachment:
         )
         columns |= {name: Field(row_numbers("The column", e, table)) for name, e in derived.items()}
         parsed = {name: learned[name].formula for name in self.predictors}
+        for formula in parsed.values() if table is not problem.rows.table else ():
+            refuse_column_statistics(formula)
         designs = build_designs(
             definition, parsed, table, MOST_PARAMETERS, {d.formula: d for d in learned.values()}
         )

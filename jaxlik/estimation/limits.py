@@ -86,8 +86,7 @@ def fading_to_limit(
         for distance in np.arange(nearest, min(end + 3, nearest + _LONGEST)):
             here = objective.expand(point := np.where(held, side * distance, centre), False)
             slope = side * here.score[index]
-            # Each step divides the slope by e, or by e squared.
-            if slope > 0 and min(abs(np.log(before / slope) - power) for power in (1, 2)) < 0.05:
+            if slope > 0 and _fades(before, slope):
                 sound = replace(run, theta=point, expansion=here)
                 if slope < 1e-5:
                     break
@@ -99,6 +98,33 @@ def fading_to_limit(
             if estimate.bounded:
                 return estimate
     return None
+
+
+def nearest_to_limit(
+    objective: Objective, theta: Floats, index: int, side: int
+) -> tuple[float, bool]:
+    """How far a coordinate can go towards its limit, and whether rounding noise stopped it.
+
+    Infinite if the likelihood does not level off there.
+    """
+    point, before, sound = theta.copy(), np.nan, side * np.inf
+    with np.errstate(all="ignore"):
+        for value in theta[index] + side * np.arange(-FAR, _LONGEST):
+            point[index] = value
+            slope = objective.expand(point, False).score[index]
+            if abs(slope) < 1e-2 and _fades(before, slope):
+                sound = value
+                if abs(slope) < 1e-9:
+                    return sound, False
+            elif abs(before) < 1e-2 and np.isfinite(sound):
+                return sound, True
+            before = slope
+    return side * np.inf, False
+
+
+def _fades(before: float, slope: float) -> bool:
+    """Near a limit, each step on a log scale divides the slope by e, or by e squared."""
+    return bool(min(abs(np.log(before / slope) - power) for power in (1, 2)) < 0.05)
 
 
 def _is_spent(run: Run, index: np.intp) -> bool:

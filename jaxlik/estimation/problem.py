@@ -132,7 +132,7 @@ class Target:
     ) -> list[Floats]:
         if not self.penalty:
             return expand(thetas)
-        return list(map(np.add, expand(thetas), self.penalty.expand_many(thetas)))
+        return list(map(np.add, expand(thetas), self.penalty.expand_many(np.atleast_2d(thetas))))
 
     def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
         return partial(self._many_penalized, self.density.over_variants(field, values))

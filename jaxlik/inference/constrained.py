@@ -10,11 +10,11 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution, refit
+from jaxlik.estimation.limits import nearest_to_limit
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.optimize.objective import Expansion, Sum
-from jaxlik.parameters.layout import Layout
 
 _USABLE = (Status.CONVERGED, Status.BOUNDARY, Status.DIVERGED, Status.UNIDENTIFIED)
 _STIFFNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
@@ -52,7 +52,7 @@ def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
         thorough = not solution.problem.definition.regression
         return holding(
             solution,
-            _raw_values(layout, estimate.theta, hypothesis.values),
+            held_values(solution, hypothesis.values)[0],
             [estimate.theta],
             thorough,
         )
@@ -70,24 +70,34 @@ def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
     return null
 
 
-def _raw_values(layout: Layout, theta: Floats, values: Mapping[int, float]) -> dict[int, float]:
+def held_values(solution: Solution, values: Mapping[int, float]) -> tuple[dict[int, float], bool]:
+    """The coordinates that give these labels their values, and whether one is held in noise."""
+    layout, theta, noisy = solution.problem.layout, solution.estimate.theta, False
     entries, held = layout.entries(theta), {}
     entries[list(values)] = list(values.values())
-    for block in layout.free:
-        if own := [i for i in range(len(block.labels)) if block.labelled.start + i in values]:
-            transform = block.spec.transform
-            with np.errstate(divide="ignore"):
-                raw = np.ravel(
-                    transform.unconstrain(transform.from_entries(entries[block.labelled]))
-                )
-            # A limit is at infinity, where derivatives are NaN; this is as near as makes no odds.
-            held.update(
-                {
-                    block.raw.start + i: np.nan_to_num(raw[i], posinf=36.0, neginf=-200.0)
-                    for i in own
-                }
+    for position in values:
+        block, index = layout.block_of(label := layout.labels[position]), layout.coordinate(label)
+        transform = block.spec.transform
+        with np.errstate(divide="ignore"):
+            raw = np.ravel(transform.unconstrain(transform.from_entries(entries[block.labelled])))[
+                index - block.raw.start
+            ]
+        if np.isinf(raw):  # a limit is at infinity, so go as near as the density stays sound
+            raw, drowned = nearest_to_limit(
+                solution.target.objective, inside(solution, index), index, int(np.sign(raw))
             )
-    return held
+            noisy |= drowned
+        held[index] = float(np.nan_to_num(raw, posinf=36.0, neginf=-200.0))
+    return held, noisy
+
+
+def inside(solution: Solution, index: int) -> Floats:
+    """The estimate, with a coordinate that has reached its limit put back at its start."""
+    estimate = solution.estimate
+    gone = estimate.direction is not None and estimate.direction[index] != 0
+    return np.where(
+        (np.arange(len(estimate.theta)) == index) & gone, solution.start, estimate.theta
+    )
 
 
 def holding(

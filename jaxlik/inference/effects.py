@@ -123,5 +123,6 @@ def _numeric(average: Callable[[Floats, Any], Floats], column: Floats) -> Floats
         return average(above, 1 / (above - below)) - average(below, 1 / (above - below))
 
     near, far = slope(step), slope(2 * step)
-    # A threshold such as I(x > 5), with rows on it, has no derivative.
-    return 2 * near - far if abs(near[0] - far[0]) <= 0.01 * np.abs(near).max() else near * np.nan
+    # A threshold such as I(x > 5) has no derivative that means anything.
+    smooth = near.any() and abs(near[0] - far[0]) <= 0.01 * np.abs(near).max()
+    return 2 * near - far if smooth else near * np.nan

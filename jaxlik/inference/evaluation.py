@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition
@@ -18,6 +19,8 @@ class Evaluation:
     ) -> None:
         # A fit's coefficients mean something only with the levels and knots that it learned.
         like = params._designs if isinstance(params, Values) else ()
+        for design in like:
+            refuse_column_statistics(design.formula)
         problem = bind(*weighted(definition, data, weights), missing, like=like)
         layout = problem.layout
         given = layout.given(params)

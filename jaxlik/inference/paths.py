@@ -11,7 +11,8 @@ from jaxlik.errors import FitWarning, listing
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.flatness import negligible
-from jaxlik.inference.constrained import by_multipliers, holding
+from jaxlik.estimation.limits import nearest_to_limit
+from jaxlik.inference.constrained import by_multipliers, holding, inside
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 
@@ -74,7 +75,7 @@ class Path(ABC):
         if (room := self.room[side]) < 1e-6 * self.unit:
             return side * room
         step = self._first_step(side, reach)
-        inside, t, depths, slope = 0.0, side * step, [0.0], 1 / self.unit
+        within, t, depths, slope = 0.0, side * step, [0.0], 1 / self.unit
         while (depth := self.depth(t)) < reach:
             depths.append(depth)
             level = (
@@ -93,11 +94,11 @@ class Path(ABC):
             if room - abs(t) < 1e-6 * min(room, self.unit):
                 return side * room
             step = min(step, 0.9 * (room - abs(t)))
-            inside, t = t, t + side * step
+            within, t = t, t + side * step
         return float(
             scipy.optimize.brentq(
                 lambda s: min(self.depth(s), 3 * reach) - reach,
-                inside,
+                within,
                 t,
                 xtol=1e-9 * self.unit,
                 rtol=1e-12,
@@ -124,9 +125,9 @@ class Path(ABC):
     def _has_gap(self) -> bool:
         """Whether an end is only where the search failed. At the end of a range the slope is 0."""
         for (side, level), end in self.ends.items():
-            inside = [t for t in self.visited if side * t >= 0 and self.depth(t) < level]
+            within = [t for t in self.visited if side * t >= 0 and self.depth(t) < level]
             lost = [t for t, estimate in self.visited.items() if estimate is None and side * t > 0]
-            last = self.visited[t := max(inside, key=abs)]
+            last = self.visited[t := max(within, key=abs)]
             if (
                 last
                 and lost
@@ -213,6 +214,20 @@ class CoordinatePath(LinePath):
             return float(layout.limits[int(t > 0)][self.position])
         theta[self.index] += t
         return float(self.block.value(theta).flat[self.position - self.block.labelled.start])
+
+    def walk(self, side: int, reach: float) -> float:
+        solution = self.solution
+        if solution.problem.layout.constrained[self.index]:
+            edge, _ = nearest_to_limit(
+                solution.target.objective, inside(solution, self.index), self.index, side
+            )
+            self.room[side] = side * (edge - solution.estimate.theta[self.index])
+            # Beyond the edge there is nothing left to lose, and maybe only noise.
+            if self.room[side] <= 0 or (
+                np.isfinite(edge) and self.depth(side * self.room[side]) < reach
+            ):
+                return side * np.inf
+        return super().walk(side, reach)
 
     def expand(self, theta: Floats) -> tuple[float, Floats, float]:
         return theta[self.index] - self.solution.estimate.theta[self.index], self.normal, 0.0

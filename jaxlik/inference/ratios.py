@@ -66,6 +66,17 @@ def _predictors(problem: Problem, kind: str) -> list[str]:
             and not (spec.main and problem.discrete and kind == "rate")
         )
     ]
+    if kind == "hazard" and not regression:  # a Weibull's log scale would point the other way
+        names = [
+            n
+            for n in names
+            if "hazard" in n.lower() or "rate" in n.lower() or _is_cloglog(problem, n)
+        ]
+        if not names:
+            raise ModelError(
+                "Hazard ratios need the cloglog link, or a log-linked parameter that is the hazard "
+                "and has 'hazard' or 'rate' in its name. For a scale, use fit.derive."
+            )
     if not names:
         links = "cloglog" if regression and kind == "hazard" else " or ".join(_LINKS[kind])
         raise ModelError(
@@ -74,6 +85,11 @@ def _predictors(problem: Problem, kind: str) -> list[str]:
             "For another coefficient, use fit.derive(lambda p: jnp.exp(p.b))."
         )
     return names
+
+
+def _is_cloglog(problem: Problem, name: str) -> bool:
+    spec = problem.definition.specs[name]
+    return isinstance(spec, Linear) and spec.link.name == "cloglog"
 
 
 def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Contrasts:
@@ -89,6 +105,11 @@ def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Co
             own = [problem.layout.blocks[parameter].labels[column] for column in design.terms[name]]
             if not own or own[0] not in contrasts:
                 continue
+            if any(name in t.factors and len(t.factors) > 1 for t in design.formula.terms):
+                raise ModelError(
+                    f"{name!r} is in an interaction, whose other terms depend on its base. Refit "
+                    f"with C(..., Treatment({base!r}))."
+                )
             if base not in factor.levels:
                 raise ModelError(
                     f"{name!r} has no level {base!r}. Its levels are {listing(factor.levels)}."

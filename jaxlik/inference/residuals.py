@@ -1,13 +1,11 @@
 """Residuals and influence, row by row."""
 
 import numpy as np
-import pandas as pd
 import scipy.special
 
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.fitting import Solution
-from jaxlik.inference.covariances import require_contributions
 from jaxlik.record import replaced
 
 _NEEDS = {
@@ -51,20 +49,3 @@ def _quantile_residuals(solution: Solution, seed: int) -> Floats:
 def deviance(solution: Solution) -> float:
     squares, weights = residuals(solution, "deviance") ** 2, solution.problem.rows.weights
     return float(squares.sum() if weights is None else squares @ weights)
-
-
-def influence(solution: Solution) -> pd.DataFrame:
-    """To first order, how far each observation moves each estimate, and all of them together."""
-    solution.target.verify()
-    problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.likelihood
-    require_contributions(likelihood)
-    root, unsound = estimate.spread.of(problem.layout.jacobian(estimate.theta))
-    if not root.size:
-        raise ModelError(f"A fit with status '{estimate.status}' has no measure of influence.")
-    scores = likelihood.row_slopes(estimate.theta, estimate.spread.regular)
-    if problem.rows.sampling and problem.rows.weights is not None:
-        scores = scores * problem.rows.weights[:, None]
-    shifts, distance = np.where(unsound, np.nan, scores @ root.T), np.mean(scores**2, axis=1)
-    return problem.rows.table.aligned(
-        np.column_stack([shifts, distance]), [*problem.layout.labels, "cooks_distance"]
-    )

@@ -12,7 +12,7 @@ from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.expectation import expected_likelihood, has_expectation
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.regularity import whitener
-from jaxlik.inference.constrained import independent_constraints, maximize_under
+from jaxlik.inference.constrained import held_values, independent_constraints, maximize_under
 from jaxlik.inference.covariances import KINDS, score_variance
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.inference.outcome import TestResult, referred
@@ -97,6 +97,16 @@ class _AtNull:
 
 def score_test(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> TestResult:
     solution.target.verify()
+    layout = solution.problem.layout
+    plain = all(
+        layout.block_of(layout.labels[i]).spec.transform.elementwise
+        for i in hypothesis.values or ()
+    )
+    if at_limit and plain and held_values(solution, hypothesis.values or {})[1]:
+        raise ModelError(
+            f"Near {hypothesis.text}, the density's derivatives are rounding noise. Use "
+            "method='lr'."
+        )
     null, covariance = maximize_under(solution, hypothesis), solution.covariance
     if null.status is not Status.CONVERGED:
         raise ModelError(

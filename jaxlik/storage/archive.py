@@ -24,6 +24,8 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         {"format": FORMAT, "version": VERSION, "content": _packed(content, arrays)}, allow_nan=False
     )
     path = Path(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} to save in.")
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
