@@ -65,6 +65,25 @@ def test_any_units_and_offsets(unit, offset, line):
     )
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_residuals_near_the_spacing_of_floats(seed):
+    """Three exponentials rounded to 13 digits, as in NIST's Lanczos1."""
+
+    def curve(b, x):
+        return sum(b[i] * jnp.exp(-b[i + 1] * x) for i in (0, 2, 4))
+
+    truth, x = np.array([0.0951, 1, 0.8607, 3, 1.5576, 5]), np.arange(24) / 20
+    y = np.array([float(f"{value:.12e}") for value in curve(truth, x)])
+    start = truth * np.random.default_rng(seed).uniform(0.8, 1.2, 6)
+    fit = jl.Model(
+        lambda p, d: normal(d.y, curve(p.b, d.x), p.sigma), {"b": start, "sigma": jl.positive()}
+    ).fit({"x": x, "y": y})
+    assert fit.converged
+    assert_allclose(fit.params.b, truth, rtol=1e-8)
+    root = np.linalg.pinv(jax.jacobian(curve)(truth, x))
+    assert_allclose(fit.se.b, fit.params.sigma * np.linalg.norm(root, axis=1), rtol=0.05)
+
+
 def test_a_start_on_a_saddle(line):
     fit = jl.Model(
         lambda p, d: normal(d.y, p.a * (1 + p.b * d.x)),

@@ -114,7 +114,8 @@ def without_drift(objective: Objective, frame: Frame) -> tuple[Frame, Floats]:
     if not frame.signs.size:
         return frame, np.zeros_like(frame.theta)
     values, vectors = np.linalg.eigh(_curvature(frame.whitened(objective), frame.slopes))
-    steady = np.abs(values - 1) < _DRIFT
+    # Residuals near the spacing of floats blur the curvature. A runaway loses 1 - 1/e or more.
+    steady = np.abs(values - 1) < _DRIFT + min(30 * np.sqrt(frame.floor), 0.4)
     basis = frame.regular @ vectors
     step = basis[:, ~steady] @ (frame.slopes @ vectors[:, ~steady])
     # Dividing by the curvature just measured also mends what rounding did to the whitening.

@@ -108,7 +108,10 @@ class Rebased:
             product = basis.T @ (
                 self.inner.along(at, basis) if information is None else information @ basis
             )
-            return Expansion(value, slopes, (product + product.T) / 2)
+            # Each entry off the diagonal is computed twice. Whitening leaves it near zero, and a
+            # stretched row magnifies rounding noise, so the smaller of the two is the sounder.
+            upper = np.triu(np.where(np.abs(product) > np.abs(product.T), product.T, product))
+            return Expansion(value, slopes, upper + np.triu(upper, 1).T)
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self.basis.T @ self.inner.along(self.embed(theta), self.basis @ basis)
