@@ -84,7 +84,10 @@ class Fit:
     @cached_property
     def params(self) -> Values:
         """The estimates on the natural scale, by parameter or by label."""
-        return Values(self._layout, self._entries, tuple(self._solution.problem.designs.values()))
+        problem = self._solution.problem
+        return Values(
+            self._layout, self._entries, tuple(problem.designs.values()), problem.definition.levels
+        )
 
     @cached_property
     def se(self) -> Values:

@@ -17,11 +17,12 @@ from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Status, no_spread
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.multistart import End
-from jaxlik.estimation.problem import Problem, Target
+from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import Options
+from jaxlik.estimation.target import Target
 from jaxlik.fit import Fit
 from jaxlik.model import Model
-from jaxlik.models.glm import glm
+from jaxlik.models.glm import glm_from
 from jaxlik.parameters import transforms
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.links import link_named
@@ -156,6 +157,7 @@ def _design(record: dict[str, Any]) -> Design:
     formula = Formula(
         tuple(Term(factors, frozenset(quoted)) for factors, quoted in record["terms"]),
         record["offsets"],
+        record["absorbed"],
     )
     spans = {name: range(*span) for name, span in record["spans"].items()}
     factors = {
@@ -197,9 +199,11 @@ def _definition(content: dict[str, Any], specs: dict[str, Spec], model: Model | 
             content["response"],
             penalty=penalty,
         )
-    definition = (model or glm(**content["recipe"]))._definition
+    definition = (model or glm_from(content["recipe"]))._definition
     if content["precision"] is not None and definition.regression is not None:
         definition = definition.regression.with_precision(content["precision"])
+    if content["levels"] and definition.regression is not None:
+        definition = definition.regression.with_levels(content["levels"])
     different = [
         name
         for name in specs.keys() | definition.specs.keys()

@@ -108,6 +108,8 @@ def summarize(
     if problem.definition.penalty:
         figures.append(f"with the penalty {estimate.value:.6f}")
         description += ", the penalty's included"
+    elif problem.definition.regression and problem.definition.regression.firth:
+        figures.append(f"with the penalty {estimate.value:.6f}")
     below = (
         "; ".join([f"Observations {problem.rows.nobs:,}", *figures]),
         f"Covariance: {description}; {100 * level:g}% Wald limits",
@@ -131,19 +133,20 @@ def remarks(solution: Solution) -> tuple[str, ...]:
 
 def _against_intercept(solution: Solution) -> tuple[str, ...]:
     problem = solution.problem
-    terms = (
-        list(problem.designs[problem.main].terms)
-        if problem.definition.regression and problem.main
-        else []
-    )
-    if "Intercept" not in terms or len(terms) == 1:
+    if not problem.definition.regression or not problem.main:
+        return ()
+    design = problem.designs[problem.main]
+    terms = [
+        f"{name}.{term}" for name in problem.mains for term in design.terms if term != "Intercept"
+    ]
+    if not terms or not (design.formula.absorbed or "Intercept" in design.terms):
         return ()
     # A likelihood ratio would assume what a sandwich was chosen to doubt.
     method = "Wald" if solution.covariance.kind == "sandwich" else "LR"
     try:
         outcome = run_test(
             solution,
-            [f"{problem.main}.{term}" for term in terms if term != "Intercept"],
+            terms,
             method.lower(),
         ).outcome
     except Error as error:
@@ -154,7 +157,9 @@ def _against_intercept(solution: Solution) -> tuple[str, ...]:
 def _small_sample_advice(solution: Solution) -> tuple[str, ...]:
     """It matters where a scale is estimated, or the scores' own spread is used."""
     problem, covariance, left = solution.problem, solution.covariance, residual_dof(solution)
-    scaled = problem.main is not None and len(problem.layout.free) > 1
+    scaled = (
+        problem.main is not None and len(problem.layout.free) > 1 and not problem.definition.levels
+    )
     if covariance.dof < np.inf or left < 1 or not (scaled or covariance.kind == "sandwich"):
         return ()
     dof = covariance.cluster_count - 1 if covariance.cluster_count else left

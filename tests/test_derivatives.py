@@ -2,14 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import LINE, line_density, with_ones
 
 import jaxlik as jl
-from jaxlik import special
 
 SPELLINGS = {
     "dot": lambda b, s, d: jnp.sin(d["X"] @ b) * s,
@@ -89,39 +87,3 @@ def test_a_joint_density_couples_its_rows(rng):
     mean, square = (np.cumsum(risk * x**k) / np.cumsum(risk) for k in (1, 2))
     assert_allclose(model.score([0.4], {"x": x}, per_row=True).iloc[:, 0], x - mean, atol=1e-12)
     assert_allclose(model.information([0.4], {"x": x}), np.sum(square - mean**2))
-
-
-@pytest.mark.parametrize(
-    ("tails", "below", "above", "points"),
-    [
-        (
-            special.log_logistic_tails,
-            lambda x: -mpmath.log1p(mpmath.exp(-x)),
-            lambda x: -mpmath.log1p(mpmath.exp(x)),
-            [-300, -40, -1, 0, 0.5, 40],
-        ),
-        (
-            special.log_normal_tails,
-            lambda x: mpmath.log(mpmath.ncdf(x)),
-            lambda x: mpmath.log(mpmath.ncdf(-x)),
-            [-1e4, -50, -12.1, -11.9, -5, 0, 1, 8, 20],
-        ),
-        (
-            special.log_gumbel_tails,
-            lambda x: mpmath.log(-mpmath.expm1(-mpmath.exp(x))),
-            lambda x: -mpmath.exp(x),
-            [-100, -20, -3.1, -2.9, 0, 2, 5],
-        ),
-    ],
-    ids=["logistic", "normal", "gumbel"],
-)
-def test_tail_areas_to_second_order(tails, below, above, points):
-    first = jax.jacfwd(tails)
-    ours = jax.jit(jax.vmap(lambda x: (tails(x), first(x), jax.jacrev(first)(x))))(
-        np.array(points, float)
-    )
-    with mpmath.workdps(400):
-        for side, function in enumerate([below, above]):
-            for order in range(3):
-                exact = [float(mpmath.diff(function, x, order)) for x in points]
-                assert_allclose(ours[order][side], exact, rtol=1e-10, atol=1e-300)

@@ -1,5 +1,6 @@
 """Runs the checks on a density, at its start, around it, and at its estimate."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.regularity import scale_of
 from jaxlik.estimation.search import MOST_FOR_A_MATRIX, Options
+from jaxlik.estimation.target import Target
 
 
 def check(
@@ -35,9 +37,15 @@ def check(
         [*(f"{note}." for note in solution.notes), "The density runs, and is finite in every row."]
     )
     target, points = solution.target, _points(solution)
+    law = problem.definition.logpdf  # a censored row's likelihood is no density
+    problem = (
+        replace(problem, definition=replace(problem.definition, density=law)) if law else problem
+    )
     rows = sample_rows(target)
     with np.errstate(all="ignore"):
-        normalization, passes = check_normalization(target, points, rows, support)
+        normalization, passes = check_normalization(
+            Target(problem) if law else target, points, rows, support
+        )
         derivatives = check_derivatives(target, points)
         ways: list[Any] = [*passes] or [None]
         verdicts = [tuple(check_companions(problem, way, points, rows)) for way in ways]

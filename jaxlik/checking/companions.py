@@ -9,6 +9,7 @@ import numpy as np
 from jaxlik.arrays import Floats, Indices
 from jaxlik.checking.normalization import TOLERANCE, Attempt
 from jaxlik.checking.report import Finding
+from jaxlik.estimation.definition import TRIALS
 from jaxlik.estimation.problem import Problem
 
 _DRAWS = 4000
@@ -34,10 +35,11 @@ def check_companions(
         "sample": definition.sample and share_at_or_below,
     }
     for name, function in functions.items():
-        if function is None or (
-            definition.regression and name == "mean" and len(problem.wiring.columns) > 1
+        if function is None or name in (
+            "mean" * (TRIALS in problem.wiring.columns),
+            "sample" * ("(entry)" in problem.wiring.columns),
         ):
-            continue  # with trials, a family's mean is per trial
+            continue  # a family's mean is per trial, and its draws come after each row's entry
         if attempt is None or not attempt.masses:
             yield Finding(
                 name, "skipped", "It is compared with a density that has integrated to one."

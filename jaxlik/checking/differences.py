@@ -7,8 +7,8 @@ import numpy as np
 from jaxlik.arrays import EPSILON, Floats
 from jaxlik.checking.report import Finding
 from jaxlik.errors import listing
-from jaxlik.estimation.problem import Target
 from jaxlik.estimation.regularity import scale_of
+from jaxlik.estimation.target import Target
 
 _MOST_COORDINATES = 40
 _STEPS = (1e-3, 1e-5, 1e-1, 1e-7)  # in standard errors; one that works is enough

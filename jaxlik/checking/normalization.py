@@ -15,7 +15,7 @@ from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.checking.mass import LogDensity, Mass, by_integrating, by_summing
 from jaxlik.checking.report import Finding
 from jaxlik.errors import listing
-from jaxlik.estimation.problem import Target
+from jaxlik.estimation.target import Target
 
 CHECK = "normalization"
 TOLERANCE = 2e-3

@@ -6,7 +6,7 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -31,12 +31,13 @@ class Factor:
     codes: Numbers
     levels: tuple[Hashable, ...]
     declared: bool  # the user said that it is categorical; otherwise it is plain text
+    ranked: bool = False  # the user gave the order of the levels
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Factor":
-        return Factor(self.codes[rows], self.levels, self.declared)
+        return replace(self, codes=self.codes[rows])
 
     def used(self) -> "Factor":
         """The same factor without the levels that no row has."""
@@ -47,14 +48,14 @@ class Factor:
         if unlisted := [level for level in factor.levels if level not in order]:
             raise DataError(f"{what} leave out {listing(unlisted)}.")
         recode = np.array([*(order[level] for level in factor.levels), -1], np.int32)
-        return Factor(recode[factor.codes], levels, declared=True)
+        return Factor(recode[factor.codes], levels, declared=True, ranked=True)
 
     def keeping(self, kept: Mask) -> "Factor":
         if kept.all():
             return self
         recode = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
         levels = tuple(level for level, keep in zip(self.levels, kept, strict=True) if keep)
-        return Factor(recode[self.codes], levels, self.declared)
+        return replace(self, codes=recode[self.codes], levels=levels)
 
 
 Column: TypeAlias = Any  # an array of numbers, or a Factor
@@ -102,7 +103,8 @@ def _from_narwhals(name: str, series: Any) -> Column:
         return column if ordered else _sorted(name, column)
     if series.dtype == nw.Enum:
         return _from_pandas(
-            name, pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories))
+            name,
+            pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, ordered=True)),
         )
     if series.dtype in (nw.String, nw.Categorical) and series.null_count() < len(series):
         text = series.cast(nw.String)
@@ -121,7 +123,8 @@ def _sorted(name: str, factor: Factor) -> Factor:
 def _from_pandas(name: str, series: pd.Series) -> Column:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _factor(series.cat.codes.to_numpy(), list(dtype.categories), declared=True)
+        factor = _factor(series.cat.codes.to_numpy(), list(dtype.categories), declared=True)
+        return replace(factor, ranked=bool(dtype.ordered))
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype) or not series.hasnans:
             return series.to_numpy()
@@ -188,7 +191,7 @@ def _factor(codes: Numbers, levels: list[Any], declared: bool) -> Factor:
 def as_factor(column: Column) -> Factor:
     """The column as a factor that the user asked for."""
     if isinstance(column, Factor):
-        return Factor(column.codes, column.levels, declared=True)
+        return replace(column, declared=True)
     codes, levels = pd.factorize(column, sort=True)
     return _factor(codes, list(levels), declared=True)
 

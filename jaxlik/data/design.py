@@ -13,7 +13,7 @@ import scipy.sparse
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.columns import Factor, refuse_doubtful_text
 from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
-from jaxlik.data.formula import Formula, full_rank_parts
+from jaxlik.data.formula import Formula, Term, full_rank_parts
 from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, unknown
@@ -112,9 +112,9 @@ def build_design(formula: Formula, table: Table, most: int, like: Design | None 
     contrasts = {}
     terms: dict[str, range] = {}
     products: list[tuple[int, list[_Coding]]] = []
-    for term, parts in zip(
-        formula.terms, full_rank_parts(formula.terms, frozenset(coded)), strict=True
-    ):
+    hidden = (Term(()),) * formula.absorbed
+    coding = full_rank_parts(hidden + formula.terms, frozenset(coded))[len(hidden) :]
+    for term, parts in zip(formula.terms, coding, strict=True):
         first = len(names)
         for part in parts:
             _refuse_if_too_large(

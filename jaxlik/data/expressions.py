@@ -141,7 +141,7 @@ def _run(
 def _operand(column: Column, as_it_is: bool, booleans: bool) -> Any:
     """Integers become floats, so that no arithmetic overflows."""
     if isinstance(column, Factor):
-        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels))
+        return pd.Series(pd.Categorical.from_codes(column.codes, column.levels, column.ranked))
     if not as_it_is and not (booleans and column.dtype.kind == "b"):
         column = np.asarray(column, np.float64)
     return pd.Series(column, copy=False) if column.ndim == 1 else column
@@ -151,11 +151,26 @@ def row_numbers(what: str, expression: str, table: Table) -> Floats:
     return finite_numbers(what, expression, evaluate(expression, table).values, table)
 
 
+def numbers_by_row(what: str, expression: str, table: Table, gaps: bool = False) -> Floats:
+    """As `row_numbers`, but they may be infinite and, with `gaps`, missing."""
+    values = _vector(what, expression, evaluate(expression, table).values)
+    if not gaps:
+        table.require_finite(f"{what} {expression!r}", np.where(np.isinf(values), 0.0, values))
+    return values
+
+
 def finite_numbers(what: str, expression: str, values: Column, table: Table) -> Floats:
     """One finite number per row, in memory of its own."""
+    vector = _vector(what, expression, values)
+    table.require_finite(f"{what} {expression!r}", vector)
+    return vector
+
+
+def _vector(what: str, expression: str, values: Column) -> Floats:
     if isinstance(values, Factor):
+        if not values.levels:  # a column that is empty throughout has no type
+            return np.full(len(values), np.nan)
         raise DataError(f"{what} {expression!r} must be numbers, not {listing(values.levels, 3)}.")
     if values.size != len(values):
         raise DataError(f"{what} {expression!r} must be one number per row, not a matrix.")
-    table.require_finite(f"{what} {expression!r}", values)
     return np.array(values, np.float64).reshape(-1)

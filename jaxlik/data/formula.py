@@ -31,6 +31,10 @@ class Formula:
 
     terms: tuple[Term, ...]
     offsets: tuple[str, ...]
+    absorbed: bool = False  # factors are coded as beside an intercept, which has no column
+
+    def without_intercept(self) -> "Formula":
+        return Formula(tuple(term for term in self.terms if term.factors), self.offsets, True)
 
 
 def _masked(formula: str) -> str:

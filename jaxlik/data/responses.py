@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.data.columns import Factor, refuse_doubtful_text
+from jaxlik.data.table import Table
 from jaxlik.errors import DataError, listing
 
 
@@ -19,3 +20,11 @@ def event_indicator(name: str, factor: Factor) -> tuple[Floats, str]:
         )
     other, event = factor.levels
     return factor.codes.astype(np.float64), f"The event is {name} = {event!r}, against {other!r}"
+
+
+def require(fine: Mask, what: str, shown: Floats, rule: str, table: Table) -> None:
+    if not np.all(fine):
+        row = np.argmin(fine)
+        raise DataError(
+            f"{what} is {shown[row]:g} in row {table.position(row)}, but must be {rule}."
+        )

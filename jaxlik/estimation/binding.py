@@ -70,29 +70,47 @@ def bind(
     missing: str = "raise",
     most: int = MOST_PARAMETERS,
     like: Iterable[Design] = (),
+    levels: tuple[Any, ...] = (),
 ) -> Problem:
-    """`most` bounds the number of parameters. Formulas are coded `like` any of these designs."""
+    """`most` bounds the number of parameters. `like` and `levels` are an earlier fit's coding."""
     require_float64()
     regression = definition.regression
     readings = {} if regression else discover(definition, table)
-    linear = {name: spec for name, spec in definition.specs.items() if isinstance(spec, Linear)}
+    offsets = [spec.offset for spec in definition.specs.values() if isinstance(spec, Linear)]
     expressions = [
         weights and weights.expression,
-        definition.response,
-        *(s.offset for s in linear.values()),
+        None if regression else definition.response,
+        *offsets,
     ]
-    expressions += regression.columns.values() if regression else ()
     names = [name for e in expressions if e for name in columns_read(e, table)]
-    others = [name for name in table.origin.names if name not in names]
-    parsed = {
-        name: formulas.parse(formulas.spell_out_dot(spec.formula, others))
-        for name, spec in linear.items()
+    special = {
+        n
+        for e in (regression.columns.values() if regression else ())
+        for n in columns_read(e, table)
     }
+    others = [name for name in table.origin.names if name not in {*names, *special}]
+    if regression:
+        table, required = regression.required(table)
+        names = [*required, *names]
+    parsed = _parsed(definition, others)
     if any(definition.response in term.factors for f in parsed.values() for term in f.terms):
         raise ModelError(f"The response {definition.response!r} is among its own predictors.")
     names += [*readings, *(name for f in parsed.values() for name in columns_of(f, table))]
     rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
+    if regression and regression.levels:
+        definition = regression.with_levels(levels or regression.levels_in(rows.table))
+        parsed = _parsed(definition, others)
     return assemble(definition, parsed, readings, rows, most, like)
+
+
+def _parsed(definition: Definition, others: list[str]) -> dict[str, Formula]:
+    """`others` are the columns that a dot stands for."""
+    parsed = {}
+    for name, spec in definition.specs.items():
+        if isinstance(spec, Linear):
+            formula = formulas.parse(formulas.spell_out_dot(spec.formula, others))
+            parsed[name] = formula.without_intercept() if spec.absorbed else formula
+    return parsed
 
 
 def assemble(

@@ -7,15 +7,17 @@ from typing import Any, Protocol
 from jaxlik.arrays import Floats
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
+from jaxlik.families.law import Law
 from jaxlik.parameters.specs import Spec
 
 RowFunction = Callable[[Any, Any], Any]
+TRIALS = "(trials)"  # in the `d` of a regression
 
 
 @dataclass(frozen=True)
 class Prepared:
     columns: dict[str, Floats]  # the `d` of the density
-    typical: dict[str, float]  # a natural-scale start for some parameters
+    typical: Mapping[str, Any]  # a natural-scale start for some parameters
     notes: tuple[str, ...] = ()  # for the summary
 
 
@@ -27,7 +29,42 @@ class Regression(Protocol):
         """The expression behind each name in `d`."""
 
     @property
+    def law(self) -> Law: ...
+
+    @property
+    def link(self) -> str: ...
+
+    @property
     def precision(self) -> str | None: ...
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        """Those of a categorical response, which `d` holds as codes from 0."""
+
+    @property
+    def firth(self) -> bool: ...
+
+    @property
+    def takes_firth(self) -> bool: ...
+
+    @property
+    def unimodal(self) -> bool: ...
+
+    @property
+    def censored_by_row(self) -> bool:
+        """Whether the data say which rows are censored, so that the model does not."""
+
+    def required(self, table: Table) -> tuple[Table, list[str]]:
+        """The table, perhaps with a further column, and the columns that may have no gap."""
+
+    def levels_in(self, table: Table) -> tuple[Any, ...]: ...
+
+    def with_levels(self, levels: tuple[Any, ...]) -> "Definition": ...
+
+    def replica(
+        self, column: Callable[[str], Floats], weights: Floats | None
+    ) -> tuple["Definition", Mapping[str, Floats]]:
+        """If censored by row: a model that draws the censoring too, and the columns it needs."""
 
     def prepare(self, table: Table) -> Prepared: ...
 
@@ -53,6 +90,16 @@ class Definition:
     nodes: RowFunction | None = None  # as `Family.nodes`
     residuals: Mapping[str, RowFunction] = field(default_factory=dict)
     regression: Regression | None = None
+    # A family also has these. Like `logcdf`, they are of a new row, whatever censored the old ones.
+    logpdf: RowFunction | None = None
+    logsf: RowFunction | None = None
+    quantile: Callable[[Any, Any, Any, Any], Any] | None = None  # of the two chances, p and d
+    ratios: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # as `Law.ratios`
+    bracket: RowFunction | None = None  # the log chances of less than was seen, and of no more
+
+    @property
+    def levels(self) -> tuple[Any, ...]:
+        return self.regression.levels if self.regression else ()
 
     def require(self, purpose: str, *options: str) -> Any:
         """The first of these options, if the model has them all."""

@@ -20,7 +20,8 @@ _ROW = "(row)"
 
 def has_expectation(problem: Problem) -> bool:
     definition = problem.definition
-    return bool(definition.response and (definition.nodes or definition.sample))
+    intervals = "(upper)" in problem.wiring.columns
+    return bool(definition.response and (definition.nodes or definition.sample)) and not intervals
 
 
 def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
@@ -28,6 +29,7 @@ def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
 
     The responses are held still under differentiation, so the Hessian is the expected one.
     """
+    problem = problem.repeatable()
     definition = problem.definition
     response = definition.require(
         "the expected information", "response", "nodes" if definition.nodes else "sample"
@@ -35,17 +37,17 @@ def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
     draws = 2 ** int(np.clip(np.log2(_DRAWS / len(problem.rows.table)), 2, 12))
 
     def expected(p: Any, d: Any) -> Any:
+        def at(y: Any) -> Any:
+            return definition.density(p, replaced(d, response, y))
+
         if definition.nodes:
             points, weights = definition.nodes(frozen(p), d)
-            return sum(
-                w * definition.density(p, replaced(d, response, y))
-                for y, w in zip(points, weights, strict=True)
-            )
+            if isinstance(points, list | tuple):
+                return sum(w * at(y) for y, w in zip(points, weights, strict=True))
+            return jax.vmap(at)(points) @ weights
         keys = jax.random.split(row_key(jax.random.key(0), d), draws)
         sampled = jax.vmap(lambda key: definition.sample(key, frozen(p), d))(keys)  # type: ignore[misc]
-        return jax.vmap(lambda y: definition.density(p, replaced(d, response, y)))(
-            sampled.astype(d[response].dtype)
-        ).mean(axis=0)
+        return jax.vmap(at)(sampled.astype(d[response].dtype)).mean(axis=0)
 
     return (problem if definition.nodes else numbered(problem)).over_rows(
         "The density", expected, natural

@@ -90,9 +90,15 @@ def _divergence(solution: Solution, flagged: Sequence[str]) -> str:
     )
     if solution.estimate.rank < len(solution.estimate.theta):
         cause += " Some of the flagged terms are also collinear."
+    regression = solution.problem.definition.regression
+    remedy = (
+        "pass firth=True to jl.glm for finite estimates"
+        if regression and regression.takes_firth
+        else "add a penalty"
+    )
     return (
         f"The likelihood kept rising as {listing(flagged)} ran off, so there is no finite maximum. "
-        f"{cause} Merge or drop the levels or terms at fault, or add a penalty; likelihood-ratio "
+        f"{cause} Merge or drop the levels or terms at fault, or {remedy}; likelihood-ratio "
         "tests still work."
     )
 
@@ -119,6 +125,11 @@ def _predicted_exactly(solution: Solution) -> str | None:
             if cells := _cells(factor, rows):
                 constant = response and np.ptp(y := problem.column(response)[rows]) == 0
                 outcome = f"is always {y[0]:g}" if constant else "never varies"
+                if levels := problem.definition.levels:
+                    seen = set(problem.column(str(response))[rows])
+                    outcome = (
+                        f"is never {listing(v for k, v in enumerate(levels) if k not in seen)}"
+                    )
                 return f"Where {term} is {listing(cells)}, the response {outcome}: an empty cell."
         sample = design.rows(np.unique(np.linspace(0, len(rows) - 1, 500).astype(int)))
         effects = {

@@ -15,11 +15,12 @@ from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Stat
 from jaxlik.estimation.expectation import Scoring, expected_likelihood
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.multistart import End, distinct_ends, starting_points
-from jaxlik.estimation.problem import Problem, Target
+from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.regularity import regular_basis
 from jaxlik.estimation.repair import repaired
 from jaxlik.estimation.search import MOST_DENSE, Options, Workload
 from jaxlik.estimation.solve import solve
+from jaxlik.estimation.target import Target
 from jaxlik.optimize import loop
 from jaxlik.optimize.objective import Objective, Restricted, Sum
 from jaxlik.optimize.trust_region import Settings
@@ -102,7 +103,9 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
             f"{maxima}; other ends: {len(ends) - maxima} (see maxima)"
         )
     target.seal()
-    return Solution(target, ends[0].estimate, options, ends[0].start, tuple(notes), ends)
+    return Solution(
+        target, target.reported(ends[0].estimate), options, ends[0].start, tuple(notes), ends
+    )
 
 
 def _past_saturation(
@@ -166,5 +169,5 @@ def _workload(problem: Problem) -> Workload:
         len(problem.rows.table),
         problem.rows.nobs,
         cost,
-        bool(problem.definition.regression) and len(problem.designs) == 1,
+        bool(problem.definition.regression and problem.definition.regression.unimodal),
     )

@@ -10,9 +10,9 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.flatness import negligible
-from jaxlik.estimation.problem import Target
 from jaxlik.estimation.regularity import scale_of
 from jaxlik.estimation.solve import is_better
+from jaxlik.estimation.target import Target
 from jaxlik.optimize.batch import newton_many
 from jaxlik.optimize.trust_region import Settings
 

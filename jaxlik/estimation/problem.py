@@ -1,9 +1,8 @@
-"""A model bound to data: the objective to maximize, and all that later questions need."""
+"""A model bound to data: its parameters, its rows, and all that later questions need."""
 
-import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,13 +11,10 @@ import numpy as np
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
 from jaxlik.data.rows import Rows
-from jaxlik.data.source import Field, Source, subsample
-from jaxlik.errors import DataError, ModelError
+from jaxlik.data.source import Field, Source
 from jaxlik.estimation.definition import Definition, RowFunction
-from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.likelihood import Likelihood
-from jaxlik.likelihood.wiring import Wiring, of_parameters, over_rows
-from jaxlik.optimize.objective import Objective, Sum
+from jaxlik.likelihood.wiring import Wiring, over_rows
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear
 from jaxlik.record import replaced
@@ -35,11 +31,19 @@ class Problem:
     source: Source
 
     @property
-    def main(self) -> str | None:
-        """The predictor whose terms need no prefix: a built-in's main one, or the only one."""
+    def mains(self) -> list[str]:
+        """The predictors whose terms need no prefix: a built-in's main ones, or the only one."""
         linear = {n: s for n, s in self.definition.specs.items() if isinstance(s, Linear)}
-        main = [name for name, spec in linear.items() if spec.main or len(linear) == 1]
-        return main[0] if main else None
+        return [name for name, spec in linear.items() if spec.main or len(linear) == 1]
+
+    @property
+    def main(self) -> str | None:
+        """The first of those. A multinomial model has one for each level, with the same terms."""
+        return next(iter(self.mains), None)
+
+    def alike(self, predictor: str) -> list[str]:
+        """The predictors that gain and lose terms with this one."""
+        return self.mains if predictor in self.mains else [predictor]
 
     def column(self, name: str) -> Numbers:
         return self.wiring.fields[self.wiring.columns[name]].values
@@ -51,7 +55,11 @@ class Problem:
         if response is None or (y := self.column(response)).ndim > 1:
             return None
         discrete = bool((y == np.rint(y)).all())
-        if discrete and (logcdf := definition.logcdf) and not definition.joint:
+        if (law := definition.regression and definition.regression.law) and (
+            law.both_tails or law.counts is not None
+        ):
+            discrete = law.discrete
+        elif discrete and (logcdf := definition.logcdf) and not definition.joint:
             # Rounded measurements are whole too. A count's density is the step in its CDF.
             def mismatch(p: Any, d: Any) -> Any:
                 before, here, after = (
@@ -79,6 +87,16 @@ class Problem:
         rows = replace(self.rows, weights=values) if number == wiring.weights else self.rows
         return replace(self, rows=rows, wiring=wiring, source=self.source.with_field(number, field))
 
+    def repeatable(self) -> "Problem":
+        """The same likelihood, in a model whose draws are censored as the data were."""
+        regression, problem = self.definition.regression, self
+        if regression and regression.censored_by_row:
+            definition, columns = regression.replica(self.column, self.rows.weights)
+            problem = replace(self, definition=definition)
+            for name, values in columns.items():
+                problem = problem.with_field(self.wiring.columns[name], values)
+        return problem
+
     def with_column(self, name: str, values: Floats) -> "Problem":
         number = len(self.wiring.fields)
         wiring = replace(self.wiring, columns=self.wiring.columns | {name: number})
@@ -94,104 +112,3 @@ class Problem:
             what, function, definition.specs, self.layout, self.wiring, self.source,
             joint=definition.joint, natural=natural,
         )  # fmt: skip
-
-
-class Target:
-    """The objective of a fit, with the user's functions frozen as they were at its start."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, penalty = problem, problem.definition.penalty
-        self.density = problem.over_rows("The density", problem.definition.density)
-        self.likelihood = self._prepared(self.density)
-        self.penalty = penalty and of_parameters(
-            "The penalty", penalty, problem.layout, partial(one_number, "The penalty")
-        )
-        self.objective = self.penalized(self.likelihood, 1.0)
-        self._witness: tuple[Floats, bool, float, Floats] | None = None
-
-    def _prepared(self, likelihood: Likelihood) -> Likelihood:
-        large = self.problem.source.count > 50_000 and not likelihood.plan.joint
-        return likelihood.with_data_terms_stored() if large else likelihood
-
-    def penalized(self, likelihood: Likelihood, share: float) -> Objective:
-        return Sum(likelihood, self.penalty, share) if self.penalty else likelihood
-
-    def on_subsample(self, size: int) -> Objective:
-        """An objective that is about `size / rows` times this one."""
-        source = self.problem.source
-        sample = subsample(self.problem.wiring.fields, source.geometry, source.count, size)
-        likelihood = Likelihood(self.density.plan, self.density.constants, sample, cheap=False)
-        return self.penalized(self._prepared(likelihood), size / source.count)
-
-    def expand_many(self, thetas: Floats) -> list[Floats]:
-        """The objective's value, score and information at each row of `thetas`."""
-        return self._many_penalized(self.likelihood.expand_many, thetas)
-
-    def _many_penalized(
-        self, expand: Callable[[Floats], list[Floats]], thetas: Floats
-    ) -> list[Floats]:
-        if not self.penalty:
-            return expand(thetas)
-        return list(map(np.add, expand(thetas), self.penalty.expand_many(np.atleast_2d(thetas))))
-
-    def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
-        return partial(self._many_penalized, self.density.over_variants(field, values))
-
-    def on(self, problem: Problem) -> "Target":
-        """The same frozen functions on other values of the same fields."""
-        target = copy.copy(self)
-        target.problem, target._witness = problem, None
-        target.density = target.likelihood = self.density.on(problem.source, problem.wiring.weights)
-        target.objective = target.penalized(target.likelihood, 1.0)
-        return target
-
-    def varied(self, field: int, values: Floats) -> "Target":
-        return self.on(self.problem.with_field(field, values))
-
-    def weighted(self) -> "Target":
-        """The same objective, with a field of weights even if they are all one."""
-        problem = self.problem
-        if problem.wiring.weights is not None:
-            return self
-        wiring = replace(problem.wiring, weights=(number := len(problem.wiring.fields)))
-        return self.on(
-            replace(problem, wiring=wiring).with_field(number, np.ones(problem.source.count))
-        )
-
-    def loglik(self, theta: Floats, objective: float) -> float:
-        return objective - self.penalty.expand(theta, False).value if self.penalty else objective
-
-    def seal(self) -> None:
-        """Keep the latest pass as a fingerprint of the data. It costs nothing more."""
-        self._witness = self.likelihood.latest
-
-    def verify(self) -> None:
-        """Refuse to go on if the caller has changed an array that was too large to copy."""
-        if self.problem.source.borrowed and self._witness is not None:
-            theta, curvature, value, score = self._witness
-            now = self.likelihood.expand(theta, curvature)
-            if not np.array_equal([now.value, *now.score], [value, *score], equal_nan=True):
-                raise DataError(
-                    "A matrix in the data has been changed since this fit was made, and a fit "
-                    "keeps no copy of one so large. Fit again, or restore the matrix."
-                )
-
-    def verify_density(self) -> None:
-        """Check both, before the model's functions are traced anew on the fitted rows."""
-        self.verify()
-        self.verify_functions()
-
-    def verify_functions(self) -> None:
-        """Refuse to trace the user's functions anew if what they read has changed."""
-        now = self.problem.over_rows("The density", self.problem.definition.density)
-        same = self.density.plan.graph.guarded == now.plan.graph.guarded
-        if not (
-            same
-            and all(
-                map(partial(np.array_equal, equal_nan=True), now.constants, self.density.constants)
-            )
-        ):
-            raise ModelError(
-                "The density has changed since this fit was made, through a global or an array "
-                "that it reads. Fit again, or restore the value."
-            )

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Mask
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.problem import Target
+from jaxlik.estimation.target import Target
 
 _ROW_VALUES = 2e8  # the search gives up after about this many, or after _MOST_TRIALS
 _MOST_TRIALS = 3000

@@ -47,8 +47,14 @@ class Tile:
             return Spread(basis, np.zeros((len(basis), 0)))
 
         theta, value = self.thetas[index], self.objectives[index]
-        return self.careful.get(index) or replace(
+        estimate = self.careful.get(index) or replace(
             self.solution.estimate, theta=theta, value=value, find_spread=find_spread
+        )
+        target = self.solution.target
+        return (
+            target.varied(self.field, self.values[index]).reported(estimate)
+            if target.firth
+            else estimate
         )
 
     def variant(self, index: int) -> Solution:

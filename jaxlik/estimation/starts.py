@@ -1,6 +1,8 @@
 """Gives each predictor its coefficients, their labels, and a start."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from jaxlik.parameters.transforms import Transform
 def lay_out(
     definition: Definition,
     designs: Mapping[str, tuple[Design, Floats | None]],
-    typical: Mapping[str, float],
+    typical: Mapping[str, Any],
     weights: Floats | None,
 ) -> Layout:
     """`typical` are natural-scale values, from the data, that replace the declared starts."""
@@ -25,7 +27,7 @@ def lay_out(
         if isinstance(spec, Value):
             start = np.array(typical.get(name, np.nan), float)
             usable = name in typical and spec.transform.admits(start)
-            specs[name] = Value(spec.transform, start) if usable else spec
+            specs[name] = replace(spec, start=start) if usable else spec
             continue
         design, offset = designs[name]
         start = _coefficients(name, spec, design)
@@ -35,7 +37,7 @@ def lay_out(
             start[design.terms["Intercept"].start] = level if np.isfinite(level) else 0.0
         specs[name] = Value(Transform(start.shape), start)
         labels[name] = [f"{name}.{column}" for column in design.names]
-        if spec.main:
+        if spec.main and not (definition.levels and not spec.absorbed):  # not one for each level
             labels[name] = [f"Q({c!r})" if c in definition.specs else c for c in design.names]
     log_links = [
         n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
@@ -56,7 +58,11 @@ def _coefficients(name: str, spec: Linear, design: Design) -> Floats:
     start, given, intercept = np.zeros(len(design.names)), spec.start, "Intercept" in design.names
     if given is None:
         # At zero these links have no value, or no slope.
-        given = {"Intercept": 1.0} if spec.link.name in ("inverse", "sqrt") and intercept else {}
+        given = (
+            {"Intercept": 1.0}
+            if spec.link.name in ("inverse", "inverse_squared", "sqrt") and intercept
+            else {}
+        )
     if not isinstance(given, Mapping) and given.ndim == 0:
         given = dict.fromkeys(["Intercept"] if intercept else design.names, float(given))
     if isinstance(given, Mapping):

@@ -18,7 +18,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.replicates import tiles
 from jaxlik.inference.covariances import read_clusters, unit_scores
 from jaxlik.inference.intervals import critical_value
-from jaxlik.inference.simulation import one_row_each, require_estimate, sampler, whole_count
+from jaxlik.inference.simulation import repeatable, require_estimate, sampler, whole_count
 from jaxlik.likelihood.wiring import of_parameters
 
 _KINDS = ("row", "cluster", "parametric")
@@ -143,7 +143,7 @@ def bootstrap(
     if (kind == "cluster") != (clusters is not None) and (kind == "cluster" or cluster is not None):
         raise ModelError("kind='cluster' and cluster= go together.")
     if kind == "parametric":
-        varied = one_row_each(solution)
+        varied = repeatable(solution)
         draw = sampler(varied, seed)
         field = varied.problem.wiring.columns[str(varied.problem.definition.response)]
     elif solution.problem.definition.joint:

@@ -61,7 +61,7 @@ def choose_covariance(
 def residual_dof(solution: Solution) -> int:
     """n - k, where k counts the main predictor's coefficients or, without one, all parameters."""
     problem = solution.problem
-    size = len(problem.designs[problem.main].names) if problem.main else problem.layout.size
+    size = sum(len(problem.designs[name].names) for name in problem.mains) or problem.layout.size
     return problem.rows.nobs - size + (problem.layout.size - solution.estimate.rank)
 
 

@@ -16,7 +16,7 @@ from jaxlik.inference.constrained import is_supremum
 from jaxlik.inference.covariances import choose_covariance
 from jaxlik.inference.delta import standard_errors
 from jaxlik.inference.intervals import critical_value, is_profile, wald_limits
-from jaxlik.inference.simulation import one_row_each, sampler, whole_count
+from jaxlik.inference.simulation import repeatable, sampler, whole_count
 from jaxlik.inference.tests import run_test
 
 
@@ -44,7 +44,7 @@ class Coverage:
 
 
 def coverage(solution: Solution, count: int, level: float, method: str, seed: int) -> Coverage:
-    solution, layout = one_row_each(solution), solution.problem.layout
+    solution, layout = repeatable(solution), solution.problem.layout
     draw, sides_of = sampler(solution, seed), _profile_sides if is_profile(method) else _wald_sides
     field, sides, status = (
         solution.problem.wiring.columns[str(solution.problem.definition.response)],

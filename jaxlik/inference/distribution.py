@@ -1,21 +1,19 @@
-"""Quantiles and tail areas of the response, from nothing but its log-CDF."""
+"""Quantiles and tail areas of the response, from its log-CDF if the model has nothing better."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.problem import Problem
-from jaxlik.parameters.views import frozen
+from jaxlik.families.inversion import invert
 from jaxlik.record import replaced
+from jaxlik.special import Pair, log1mexp
 
 AT = "(at)"  # the column that holds the value, or the probability, at which to evaluate
-_REACH = 60.0  # in asinh of the response over its spread
-_HALVINGS = 64
 
 
 def at_value(problem: Problem, function: RowFunction) -> RowFunction:
@@ -36,39 +34,36 @@ def logcdf_of(problem: Problem, purpose: str) -> RowFunction:
     return lambda p, d: logcdf(p, replaced(d, response, jnp.floor(d[response])))
 
 
+def logsf_of(problem: Problem) -> RowFunction:
+    logcdf = logcdf_of(problem, "survival")
+    return problem.definition.logsf or (lambda p, d: log1mexp(logcdf(p, d)))
+
+
+def density_of(problem: Problem) -> RowFunction:
+    return at_value(problem, problem.definition.logpdf or problem.definition.density)
+
+
 def quantile_function(problem: Problem, purpose: str) -> RowFunction:
-    """The quantile at the probability in the column `AT`, found by bisection."""
-    logcdf, response, traits = (
-        logcdf_of(problem, purpose),
-        str(problem.definition.response),
-        problem.response_traits,
-    )
-    if traits is None:
+    """The quantile at the probability in the column `AT`."""
+    if (
+        problem.definition.levels
+        and "cut" not in problem.layout.blocks.keys() - problem.designs.keys()
+    ):
+        raise ModelError(f"Levels with no order cannot give {purpose}.")
+    if (own := problem.definition.quantile) is not None:
+        return lambda p, d: own(d[AT], 1 - d[AT], p, d)
+    logcdf, response = logcdf_of(problem, purpose), str(problem.definition.response)
+    if problem.response_traits is None:
         raise ModelError("Quantiles need a response with one number in each row.")
-    numbers = np.array(traits[1:])  # as an array, so that other data reuse the compiled code
+    centre = np.array(
+        [problem.response_traits[1]]
+    )  # as an array, so that other data reuse the code
 
     def quantile(p: Any, d: Any) -> Array:
-        centre, spread = jnp.asarray(numbers)
-        still, goal = frozen(p), jnp.log(d[AT])
+        def tails(y: Array, parameters: Any) -> Pair:
+            below = logcdf(parameters, replaced(d, response, y))
+            return below, log1mexp(below)
 
-        def at(parameters: object, y: Array) -> Array:
-            return logcdf(parameters, replaced(d, response, y))
-
-        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = (ends[0] + ends[1]) / 2
-            value = at(still, centre + spread * jnp.sinh(middle))
-            # Outside the support, a log-CDF is often NaN.
-            reached = jnp.where(jnp.isnan(value), middle > 0, value >= goal)
-            return jnp.where(reached, ends[0], middle), jnp.where(reached, middle, ends[1])
-
-        edge = jnp.full(goal.shape, _REACH)
-        y = lax.stop_gradient(
-            centre + spread * jnp.sinh(lax.fori_loop(0, _HALVINGS, halve, (-edge, edge))[1])
-        )
-        if problem.discrete:
-            return jnp.floor(y + 1e-9)
-        # A Newton step that changes nothing carries the implicit derivative.
-        value, slope = at(p, y), jax.jvp(lambda v: at(still, v), (y,), (jnp.ones_like(y),))[1]
-        return y - (value - lax.stop_gradient(value)) / lax.stop_gradient(slope)
+        return invert(tails, p, d[AT], 1 - d[AT], jnp.asarray(centre)[0], problem.discrete)
 
     return quantile

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -16,11 +17,13 @@ from jaxlik.data.expressions import columns_read
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.estimation.attaching import Attachment, attach
+from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.prediction import COLUMNS
 from jaxlik.progress import progress
+from jaxlik.record import replaced
 
 _STEP = 1e-5  # of a variable's spread
 
@@ -47,8 +50,28 @@ class _Averages:
 
 def marginal_effects(solution: Solution, level: float) -> pd.DataFrame:
     solution.target.verify_functions()
+    problem, density = solution.problem, solution.problem.definition.density
+    if not (levels := problem.definition.levels):
+        return _table(solution, problem.definition.require("marginal effects", "mean"), level)
+
+    def chance(code: Floats, p: Any, d: Any) -> Any:
+        return jnp.exp(
+            density(p, replaced(d, str(problem.definition.response), jnp.asarray(code)[0]))
+        )
+
+    # As arrays, the codes share their compiled code.
+    tables = (
+        _table(solution, partial(chance, code), level)
+        for code in np.arange(float(len(levels)))[:, None]
+    )
+    return pd.concat(
+        table.add_prefix(f"{name}.", axis=0) for name, table in zip(levels, tables, strict=True)
+    )
+
+
+def _table(solution: Solution, mean: RowFunction, level: float) -> pd.DataFrame:
     problem, table = solution.problem, solution.table()
-    attachment = attach(problem, problem.definition.require("marginal effects", "mean"), table)
+    attachment = attach(problem, mean, table)
     variables = [
         name for name in attachment.covariates(table) if name != problem.definition.response
     ]

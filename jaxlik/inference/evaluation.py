@@ -18,10 +18,10 @@ class Evaluation:
         self, definition: Definition, params: Any, data: Any, weights: Any, missing: str
     ) -> None:
         # A fit's coefficients mean something only with the levels and knots that it learned.
-        like = params._designs if isinstance(params, Values) else ()
+        like, levels = (params._designs, params._levels) if isinstance(params, Values) else ((), ())
         for design in like:
             refuse_column_statistics(design.formula)
-        problem = bind(*weighted(definition, data, weights), missing, like=like)
+        problem = bind(*weighted(definition, data, weights), missing, like=like, levels=levels)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem

@@ -49,16 +49,16 @@ def read_hypothesis(problem: Problem, hypothesis: Any) -> Hypothesis:
     return Hypothesis(text, lambda p: jnp.stack([p[k] - v for k, v in nulls.items()]), values)
 
 
-def _dropped(problem: Problem, name: str) -> range:
+def _dropped(problem: Problem, name: str) -> Iterable[int]:
     """The labels that a term, a label or a parameter's name stands for."""
-    layout, terms = problem.layout, {}
+    layout, terms = problem.layout, dict[str, list[int]]()
     for parameter, design in problem.designs.items():
         first = layout.blocks[parameter].labelled.start
         for term, span in design.terms.items():
-            labels = range(first + span.start, first + span.stop)
+            labels = [first + column for column in span]
             terms[f"{parameter}.{term}"] = labels
-            if parameter == problem.main:
-                terms[term] = labels
+            if parameter in problem.mains:
+                terms[term] = terms.get(term, []) + labels
     if not isinstance(name, str):
         raise ModelError(f"A term to drop must be named by text, not {name!r}.")
     if name in layout.position or (name in layout.blocks and name not in terms):

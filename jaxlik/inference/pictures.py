@@ -13,7 +13,7 @@ from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
-from jaxlik.inference.distribution import AT, at_value
+from jaxlik.inference.distribution import AT, density_of
 from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.inference.prediction import evaluate
 from jaxlik.inference.residuals import residuals
@@ -91,7 +91,7 @@ def plot_density(solution: Solution, level: float, ax: Any) -> Any:
     columns = list(problem.wiring.columns)
     if problem.definition.response is None and len(columns) == 1:
         problem = replace(problem, definition=replace(problem.definition, response=columns[0]))
-    density = at_value(problem, problem.definition.density)
+    density = density_of(problem)
     y, weights = (
         problem.column(name := str(problem.definition.response)) * 1.0,
         problem.rows.weights,

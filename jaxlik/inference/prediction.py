@@ -10,14 +10,22 @@ import pandas as pd
 import scipy.special
 
 from jaxlik.arrays import Floats
+from jaxlik.data.columns import Column, as_factor
 from jaxlik.data.table import Table, read_table
-from jaxlik.errors import DataError, ModelError, unknown
+from jaxlik.errors import DataError, ModelError, listing, unknown
 from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.estimate import SHARE
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
-from jaxlik.inference.distribution import AT, at_value, logcdf_of, quantile_function
+from jaxlik.inference.distribution import (
+    AT,
+    at_value,
+    density_of,
+    logcdf_of,
+    logsf_of,
+    quantile_function,
+)
 from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.parameters.links import LINKS, Link
 from jaxlik.parameters.specs import Linear
@@ -28,12 +36,32 @@ _NEED_A_VALUE = ("quantile", "survival", "probability")
 
 def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> pd.DataFrame:
     problem, table = solution.problem, _table(solution, new)
+    if levels := problem.definition.levels:
+        names = {str(each): each for each in levels}
+        if what == "link" and len(problem.mains) > 1:
+            links = {names[n]: partial(_parameter, n, True) for n in problem.mains}
+            return pd.concat(
+                {k: predict(solution, new, f, at, level) for k, f in links.items()}, axis=1
+            )
+        if what in ("mean", "probability") and at is None:
+            return pd.concat(
+                {
+                    k: predict(solution, new, "probability", [k] * len(table.origin), level)
+                    for k in levels
+                },
+                axis=1,
+            )
+        if what in problem.mains and what in names and at is None:
+            what, at = "probability", [names[what]] * len(table.origin)
     if (at is None) == (isinstance(what, str) and what in _NEED_A_VALUE):
         raise ModelError(
             "at= goes with what='quantile', 'survival' or 'probability', and they need it."
         )
     if at is not None:
-        table = table.joined(AT, at) if not isinstance(at, str) else table.assigned(AT, table[at])
+        named = isinstance(at, str) and at not in levels and (not levels or at in table.names)
+        table = table.assigned(AT, table[at]) if named else table.joined(AT, at)
+        if levels and what != "quantile":
+            table = table.assigned(AT, _codes(table[AT], levels))
         if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
             raise ModelError("A quantile is at a probability between 0 and 1.")
     function, low, high = _function(problem, what)
@@ -45,7 +73,22 @@ def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> p
         )
     if what == "quantile" and problem.discrete:
         values[:, 1:] = np.nan  # a step function of the parameters has no delta method
-    return table.aligned(values, COLUMNS)
+    result = table.aligned(values, COLUMNS)
+    return _as_levels(problem, result, ["estimate"]) if what == "quantile" else result
+
+
+def _codes(column: Column, levels: tuple[Any, ...]) -> Floats:
+    codes = (
+        as_factor(column).with_levels(levels, f"The response's levels, {listing(levels)},").codes
+    )
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _as_levels(problem: Problem, frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    for name in columns if problem.definition.levels else ():
+        codes = frame[name].fillna(-1).astype(int)
+        frame[name] = pd.Categorical.from_codes(codes, problem.definition.levels, ordered=True)
+    return frame
 
 
 def _table(solution: Solution, new: Any) -> Table:
@@ -63,11 +106,11 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
     if what == "quantile":
         return quantile_function(problem, "a quantile"), *whole_line
     if what == "survival":
-        logcdf = at_value(problem, logcdf_of(problem, "survival"))
-        return lambda p, d: -jnp.expm1(logcdf(p, d)), 0.0, 1.0
+        logsf = at_value(problem, logsf_of(problem))
+        return lambda p, d: jnp.exp(logsf(p, d)), 0.0, 1.0
     if what == "probability":
         # Only a CDF can tell counts from measurements that were rounded.
-        density = at_value(problem, definition.density)
+        density = density_of(problem)
         discrete = problem.discrete and definition.logcdf is not None
         return (
             lambda p, d: jnp.where(
@@ -178,4 +221,5 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
                 np.isnan(doubt), np.nan, at(quantile, np.clip(chance, 1e-300, 1 - 1e-16))[:, 0]
             )
         )
-    return table.aligned(np.column_stack([median, *limits]), ["estimate", "lower", "upper"])
+    columns = ["estimate", "lower", "upper"]
+    return _as_levels(problem, table.aligned(np.column_stack([median, *limits]), columns), columns)

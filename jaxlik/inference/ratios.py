@@ -12,6 +12,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value
+from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.specs import Linear, numbers
 
 _LINKS = {"odds": ("logit",), "rate": ("log",), "hazard": ("cloglog", "log")}
@@ -24,7 +25,8 @@ def ratios(solution: Solution, kind: str, per: Any, reference: Any, level: float
         if not isinstance(given, Mapping | None):
             raise ModelError(f"{option}= takes a dict, such as {{'x': {given!r}}}.")
     contrasts: Contrasts = {}
-    for name in _predictors(problem, kind):
+    factor = problem.definition.ratios.get(kind)
+    for name in problem.mains if factor else _predictors(problem, kind):
         columns = zip(layout.blocks[name].labels, problem.designs[name].names, strict=True)
         contrasts |= {
             label: {label: 1.0} for label, column in columns if column != "Intercept"
@@ -40,9 +42,12 @@ def ratios(solution: Solution, kind: str, per: Any, reference: Any, level: float
     for row, weights in enumerate(contrasts.values()):
         for label, weight in weights.items():
             matrix[row, layout.position[label]] = weight
-    centre = matrix @ layout.entries(theta)
+    centre, slopes = matrix @ layout.entries(theta), matrix @ layout.jacobian(theta)
+    if factor:
+        times, gradient = of_parameters("The ratio", factor, layout).linearize(theta)
+        centre, slopes = times * centre, times * slopes + np.outer(centre, gradient)
     reach = critical_value(level, solution.covariance.dof) * standard_errors(
-        covariance_root(solution, matrix @ layout.jacobian(theta))
+        covariance_root(solution, slopes)
     )
     with np.errstate(over="ignore"):
         return pd.DataFrame(
@@ -82,7 +87,8 @@ def _predictors(problem: Problem, kind: str) -> list[str]:
         raise ModelError(
             f"{kind.capitalize()} ratios need a predictor with the {links} "
             f"link{' for a count' * (kind == 'rate' and bool(regression))}. "
-            "For another coefficient, use fit.derive(lambda p: jnp.exp(p.b))."
+            "In a Weibull or log-logistic model they need one sigma for all rows. For another "
+            "coefficient, use fit.derive(lambda p: jnp.exp(p.b))."
         )
     return names
 
@@ -95,9 +101,8 @@ def _is_cloglog(problem: Problem, name: str) -> bool:
 def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Contrasts:
     """The contrasts, with one factor's rows replaced by its other levels against `base`."""
     for parameter, design in problem.designs.items():
-        prefix = (
-            "" if problem.definition.regression and parameter == problem.main else f"{parameter}."
-        )
+        labels = problem.layout.blocks[parameter].labels
+        prefix = f"{parameter}." * all(label.startswith(f"{parameter}.") for label in labels)
         for name, factor in design.factors.items():
             spellings = {name, name.removeprefix("C(").split(",")[0].removesuffix(")")}
             if name not in design.terms or term not in spellings | {prefix + s for s in spellings}:
@@ -124,5 +129,7 @@ def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Co
             merged: Contrasts = {}
             for label, weights in contrasts.items():
                 merged |= new if label in own else {label: weights}
-            return merged
+            contrasts = merged
+            if parameter not in problem.mains[:-1] or term not in spellings:
+                return contrasts
     raise ModelError(f"There is no factor {term!r} among the terms that have such ratios.")

@@ -1,5 +1,8 @@
 """Residuals and influence, row by row."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 import scipy.special
 
@@ -30,19 +33,24 @@ def residuals(solution: Solution, kind: str, seed: int = 0) -> Floats:
 
 
 def _quantile_residuals(solution: Solution, seed: int) -> Floats:
-    """Standard normal if the model is right. A count's is drawn within its step of the CDF."""
+    """Standard normal if the model is right. Of a count or a censored row, it is a draw."""
     problem, theta = solution.problem, solution.estimate.theta
     logcdf = problem.definition.require("quantile residuals", "logcdf", "response")
     response = str(problem.definition.response)
-    logs = problem.over_rows("The function given as logcdf=", logcdf).values(theta)
-    if problem.discrete:
-        before = problem.over_rows(
-            "The function given as logcdf=",
-            lambda p, d: logcdf(p, replaced(d, response, d[response] - 1)),
-        )
-        share = np.random.default_rng(seed).uniform(size=len(logs))
-        below = np.nan_to_num(before.values(theta), nan=-np.inf, neginf=-np.inf)
-        logs = logs + np.log1p(share * np.expm1(below - logs))
+
+    def bracket(side: int, p: Any, d: Any) -> Any:
+        if problem.definition.bracket:
+            return problem.definition.bracket(p, d)[side]
+        return logcdf(p, d if side else replaced(d, response, d[response] - problem.discrete))
+
+    below, logs = (
+        problem.over_rows("The function given as logcdf=", partial(bracket, side)).values(theta)
+        for side in (0, 1)
+    )
+    below = np.nan_to_num(below, nan=-np.inf, neginf=-np.inf)
+    with np.errstate(invalid="ignore"):
+        gap = np.where(below < logs, np.expm1(below - logs), 0.0)
+    logs = logs + np.log1p(np.random.default_rng(seed).uniform(size=len(logs)) * gap)
     return scipy.special.ndtri_exp(np.minimum(logs, -1e-300))
 
 

@@ -64,7 +64,7 @@ class _AtNull:
             self.constraints = layout.jacobian(theta)[positions].toarray()
             if self.natural:
                 self.constraints = self.basis[np.cumsum(layout.estimated)[positions] - 1]
-        terms = [term for term in (self.likelihood, self.penalty) if term]
+        terms = [term for term in (self.likelihood, self.penalty, target.firth) if term]
         self.score = sum(term.expand(self.point, True).score for term in terms) @ self.basis
 
     def information(self, kind: str) -> Floats:

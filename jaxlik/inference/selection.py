@@ -30,6 +30,7 @@ def named_terms(problem: Problem, parameters: Collection[str]) -> dict[str, tupl
     return {
         (term.name if parameter == problem.main else f"{parameter}.{term.name}"): (parameter, term)
         for parameter in parameters
+        if parameter == problem.alike(parameter)[0]
         for term in problem.designs[parameter].formula.terms
         if term.factors
     }
@@ -79,7 +80,7 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
     problem, terms = solution.problem, named_terms(solution.problem, solution.problem.designs)
     definition, parsed = problem.definition, {}
     for parameter, design in problem.designs.items():
-        gone = [terms[name][1] for name in dropped if terms[name][0] == parameter]
+        gone = [terms[name][1] for name in dropped if parameter in problem.alike(terms[name][0])]
         parsed[parameter] = replace(
             design.formula, terms=tuple(t for t in design.formula.terms if t not in gone)
         )
@@ -113,7 +114,9 @@ def _spelled(formula: Formula) -> str:
         ":".join(factor(f, term) for f in term.factors) for term in formula.terms if term.factors
     ]
     terms += formula.offsets
-    return " + ".join(terms or ["1"] if Term(()) in formula.terms else ["0", *terms])
+    return " + ".join(
+        terms or ["1"] if formula.absorbed or Term(()) in formula.terms else ["0", *terms]
+    )
 
 
 def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solution, pd.DataFrame]:
@@ -131,8 +134,12 @@ def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solutio
 
     def coordinates(name: str) -> dict[int, float]:
         parameter, term = terms[name]
-        first = problem.layout.blocks[parameter].raw.start
-        return {first + column: 0.0 for column in problem.designs[parameter].terms[term.name]}
+        span = problem.designs[parameter].terms[term.name]
+        return {
+            problem.layout.blocks[n].raw.start + j: 0.0
+            for n in problem.alike(parameter)
+            for j in span
+        }
 
     def step(name: str | None, estimate: Estimate, before: Estimate | None) -> dict[str, Any]:
         loglik = solution.target.loglik(estimate.theta, estimate.value)
@@ -193,6 +200,6 @@ def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solutio
 def _stands_for_intercept(problem: Problem, parameter: str, term: Term) -> bool:
     """Without an intercept, the first factor has a column for every level, as others assume."""
     design = problem.designs[parameter]
-    return term == next(
+    return not design.formula.absorbed and term == next(
         (t for t in design.formula.terms if set(t.factors) <= design.factors.keys()), None
     )

@@ -17,7 +17,7 @@ from jaxlik.estimation.binding import rebind
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.expectation import numbered, row_key
 from jaxlik.estimation.fitting import Solution
-from jaxlik.estimation.problem import Target
+from jaxlik.estimation.target import Target
 
 _AT_ONCE = 32
 _MOST_REPEATED = 5_000_000
@@ -25,19 +25,21 @@ _MOST_REPEATED = 5_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """`values` is simulations by the rows that the fit used."""
+    """`values` is simulations by the rows that the fit used. Levels are codes from 0."""
 
     values: Floats
     _observed: Floats
     _name: str
     _rows: Table
+    _levels: tuple[Any, ...]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self.values, dtype)
 
     def table(self) -> pd.DataFrame:
         """A column for each simulation, lined up with the rows of the data."""
-        return self._rows.aligned(self.values.T, range(len(self.values)))
+        table = self._rows.aligned(self.values.T, range(len(self.values)))
+        return table.map(dict(enumerate(self._levels)).get) if self._levels else table
 
     def plot(self, ax: Any = None) -> Any:
         """The response's distribution function over those of the simulations."""
@@ -103,11 +105,23 @@ def simulate(solution: Solution, count: int, seed: int) -> Simulation:
         str(solution.problem.definition.response),
     )
     return Simulation(
-        values, solution.problem.column(response), response, solution.problem.rows.table
+        values,
+        solution.problem.column(response),
+        response,
+        solution.problem.rows.table,
+        solution.problem.definition.levels,
     )
 
 
-def one_row_each(solution: Solution) -> Solution:
+def repeatable(solution: Solution) -> Solution:
+    """The fit in the form whose simulations are like its data."""
+    solution = _one_row_each(solution)
+    if (problem := solution.problem.repeatable()) is solution.problem:
+        return solution
+    return replace(solution, target=solution.target.on(problem))
+
+
+def _one_row_each(solution: Solution) -> Solution:
     """A row with a frequency weight stands for observations that need a draw each."""
     rows = solution.problem.rows
     if rows.sampling:

@@ -33,7 +33,7 @@ class Likelihood:
         self, plan: Plan, constants: Sequence[Array], source: Source, cheap: bool = True
     ) -> None:
         # JAX cannot run a `while_loop` backwards.
-        self.plan = replace(plan, forward=plan.forward or _uses(plan.graph, ("while",)))
+        self.plan = replace(plan, forward=plan.forward or _loops(plan.graph))
         self.constants, self.source = tuple(constants), source
         self.cheap = cheap and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
         self.latest: tuple[Floats, bool, float, Floats] | None = None
@@ -195,4 +195,13 @@ def _uses(graph: Graph, primitives: tuple[str, ...]) -> bool:
     inner = " ".join(str(step.params) for step in graph.steps)
     return any(step.name in primitives for step in graph.steps) or bool(
         re.search(rf"= ({'|'.join(primitives)})\b", inner)
+    )
+
+
+@lru_cache(maxsize=KEPT)
+def _loops(graph: Graph) -> bool:
+    """Whether there is a `while_loop` to differentiate. One behind a rule of its own is not."""
+    return any(
+        step.name == "while" or (step.name != "custom_jvp_call" and "= while" in str(step.params))
+        for step in graph.steps
     )

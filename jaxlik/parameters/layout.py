@@ -56,7 +56,7 @@ class Layout:
         self.blocks: dict[str, Block] = {}
         self.size, count, self._log_links = 0, 0, log_links
         for name, spec in specs.items():
-            own = tuple(labels[name] if name in labels else _indexed(name, spec))
+            own = tuple(labels[name] if name in labels else spec.labels or _indexed(name, spec))
             size = 0 if spec.fixed else int(np.prod(spec.transform.raw_shape))
             raw, labelled = slice(self.size, self.size + size), slice(count, count + len(own))
             self.blocks[name] = Block(name, spec, own, raw, labelled)
@@ -189,7 +189,8 @@ class Layout:
         theta = np.empty(self.size)
         for block in self.free:
             value = block.spec.transform.from_entries(entries[block.labelled])
-            check_start(block.name, block.spec, value)
+            if value.size:  # an ordered model's predictor may have no term
+                check_start(block.name, block.spec, value)
             theta[block.raw] = np.ravel(block.spec.transform.unconstrain(value))
         return theta
 

@@ -34,7 +34,7 @@ class Link:
 
 
 def _logs_of_exp(x: Array) -> special.Pair:
-    return x, jnp.log(-jnp.expm1(x))
+    return x, special.log1mexp(x)
 
 
 def _probability(
@@ -55,6 +55,18 @@ LINKS = {
         ),
         _probability("probit", scipy.special.ndtri, special.log_normal_tails),
         _probability("cloglog", lambda p: np.log(-np.log1p(-p)), special.log_gumbel_tails),
+        _probability(
+            "loglog", lambda p: -np.log(-np.log(p)), lambda x: special.log_gumbel_tails(-x)[::-1]
+        ),
+        _probability("cauchit", lambda p: np.tan(np.pi * (p - 0.5)), special.log_cauchy_tails),
+        Link(
+            "logit_1_2",
+            lambda p: scipy.special.logit(p - 1),
+            lambda x: 1 + special.logistic(x),
+            1.0,
+            2.0,
+        ),
+        Link("inverse_squared", lambda m: m**-2.0, jax.lax.rsqrt, low=0.0),
         Link("inverse", np.reciprocal, jnp.reciprocal),
         Link("sqrt", np.sqrt, lambda x: jnp.where(x < 0, jnp.nan, x * x), low=0.0),
     )

@@ -20,6 +20,7 @@ class Value:
     transform: Transform
     start: Floats
     fixed: bool = False
+    labels: tuple[str, ...] = ()  # in place of the indexed ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,10 @@ class Linear:
     link: Link
     offset: str | None = None
     start: Floats | Mapping[str, float] | None = None
-    main: bool = False  # a built-in's main predictor, whose labels have no prefix
+    main: bool = (
+        False  # a built-in's main predictor, whose labels have no prefix if it is the only one
+    )
+    absorbed: bool = False  # other parameters stand for its intercept
 
 
 Spec = Value | Linear

@@ -65,18 +65,37 @@ def labelled_parameters(layout: Layout, inputs: Mapping[str, Array], natural: bo
     return p
 
 
+def given_parameters(values: Mapping[str, Any] | Record) -> Parameters:
+    """A `p` of natural-scale values."""
+
+    def value(name: str) -> Any:
+        given = values[name]
+        return given if isinstance(given, list) else jnp.asarray(given, float)
+
+    return Parameters({}, {}, extras=list(values.keys()), extra=value)
+
+
 def _altered(
-    p: Parameters, names: list[str], value: Callable[[str], Any], raw: Callable[[str], Any]
+    p: Parameters,
+    names: list[str],
+    value: Callable[[str], Any],
+    raw: Callable[[str], Any],
+    without: Collection[str] = (),
 ) -> Parameters:
-    altered = object.__new__(Parameters)
+    altered, specs = (
+        object.__new__(Parameters),
+        {n: s for n, s in p._specs.items() if n not in without},
+    )
     Record.__init__(altered, "parameter", dict.fromkeys(names), value)
-    altered.__dict__.update(raw=Record("parameter", p._specs, raw), _specs=p._specs)
+    altered.__dict__.update(raw=Record("parameter", specs, raw), _specs=specs)
     return altered
 
 
-def extended(p: Parameters, name: str, known: Callable[[], Array]) -> Parameters:
-    """`p` with a known value beside the parameters."""
-    return _altered(p, [*p, name], lambda n: known() if n == name else p[n], p.raw.__getitem__)
+def extended(p: Parameters, known: Mapping[str, Callable[[], Any]]) -> Parameters:
+    """`p` with known values beside the parameters, or in place of some."""
+    return _altered(
+        p, [*p, *known], lambda n: known[n]() if n in known else p[n], p.raw.__getitem__, known
+    )
 
 
 def rescaled(p: Parameters, name: str, log_factor: Callable[[], Array]) -> Parameters:
@@ -114,7 +133,13 @@ def logs(p: Any, name: str) -> Pair:
 class Values(Record):
     """One number for each label. `dict()` goes by parameter, and `np.asarray()` by label."""
 
-    def __init__(self, layout: Layout, entries: Floats, designs: Collection[Any] = ()) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        entries: Floats,
+        designs: Collection[Any] = (),
+        levels: tuple[Any, ...] = (),
+    ) -> None:
         def lookup(name: str) -> float | Floats:
             if name in layout.position:
                 return float(entries[layout.position[name]])
@@ -124,7 +149,7 @@ class Values(Record):
         super().__init__(
             "parameter or label", dict.fromkeys([*layout.blocks, *layout.labels]), lookup
         )
-        self.__dict__.update(_layout=layout, _entries=entries, _designs=designs)
+        self.__dict__.update(_layout=layout, _entries=entries, _designs=designs, _levels=levels)
 
     def keys(self) -> list[str]:
         return list(self._layout.blocks)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from jaxlik.errors import Error
+from jaxlik.storage.migrations import upgraded
 
 FORMAT = "jaxlik fit"
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "fit.json"
 
 
@@ -55,7 +56,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                         f"{path} has format version {document['version']}, and this jaxlik reads "
                         f"up to {VERSION}. Upgrade jaxlik."
                     )
-                return _unpacked(document["content"], archive)
+                return upgraded(_unpacked(document["content"], archive), document["version"])
         except Error:
             raise
         except (

@@ -30,6 +30,7 @@ def save(
         "penalized": definition.penalty is not None,
         "recipe": definition.regression.recipe() if definition.regression else None,
         "precision": definition.regression.precision if definition.regression else None,
+        "levels": definition.levels,
         "parameters": {
             name: parameter_record(definition.specs[name], block)
             for name, block in problem.layout.blocks.items()
@@ -77,6 +78,7 @@ def _design(design: Design) -> dict[str, Any]:
     return {
         "terms": [(term.factors, sorted(term.quoted)) for term in design.formula.terms],
         "offsets": design.formula.offsets,
+        "absorbed": design.formula.absorbed,
         "names": design.names,
         "spans": {name: (span.start, span.stop) for name, span in design.terms.items()},
         "levels": {name: factor.levels for name, factor in design.factors.items()},

@@ -1,7 +1,4 @@
-"""Log-probabilities whose first and second derivatives stay right far into the tails.
-
-Each function returns `log F(x)` and `log(1 - F(x))` together, because they share their cost.
-"""
+"""Log tail areas of the distributions that have no shape parameter."""
 
 import math
 
@@ -9,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-Pair = tuple[Array, Array]
+from jaxlik.special.elementary import LOG_ROOT_TWO_PI, Pair
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FAR_TAIL = 12.0
 _FRACTION_TERMS = 10  # full precision beyond _FAR_TAIL
 
@@ -49,7 +45,7 @@ def _log_logistic_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pa
 
 def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
     """For z >= 0: the area beyond z, the density at z, and density / area - z."""
-    area, density = 0.5 * jax.lax.erfc(z * math.sqrt(0.5)), jnp.exp(-z * z / 2 - _LOG_ROOT_TWO_PI)
+    area, density = 0.5 * jax.lax.erfc(z * math.sqrt(0.5)), jnp.exp(-z * z / 2 - LOG_ROOT_TWO_PI)
     # Laplace's continued fraction for the Mills ratio takes over before the area underflows.
     far, fraction = jnp.maximum(z, _FAR_TAIL), jnp.zeros_like(z)
     for term in range(_FRACTION_TERMS, 0, -1):
@@ -86,7 +82,7 @@ def log_normal_tails(x: Array) -> Pair:
     """Both log tail areas of the standard normal distribution."""
     z = jnp.abs(x)
     area, _, excess = _normal_tail(z)
-    return _by_sign(x, -z * z / 2 - _LOG_ROOT_TWO_PI - jnp.log(z + excess), jnp.log1p(-area))
+    return _by_sign(x, -z * z / 2 - LOG_ROOT_TWO_PI - jnp.log(z + excess), jnp.log1p(-area))
 
 
 @log_normal_tails.defjvp
@@ -102,3 +98,9 @@ def log_gumbel_tails(x: Array) -> Pair:
     low, high = jnp.where(tiny, rate, 0.0), jnp.where(tiny, 1.0, jnp.minimum(rate, 700.0))
     series = x - low / 2 + low**2 / 24 - low**4 / 2880 + low**6 / 181440
     return jnp.where(tiny, series, jnp.log1p(-jnp.exp(-high))), -rate
+
+
+def log_cauchy_tails(x: Array) -> Pair:
+    """Both log tail areas of the standard Cauchy distribution."""
+    thin = jnp.arctan2(1.0, jnp.where(x < 0, -x, x)) / math.pi
+    return _by_sign(x, jnp.log(thin), jnp.log1p(-thin))

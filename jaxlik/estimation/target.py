@@ -1,0 +1,169 @@
+"""The objective of a fit: a likelihood and any penalty, frozen."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxlik.arrays import Floats
+from jaxlik.data.source import subsample
+from jaxlik.errors import DataError, ModelError
+from jaxlik.estimation.definition import TRIALS
+from jaxlik.estimation.estimate import Estimate, no_spread
+from jaxlik.estimation.firth import Firth
+from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.regularity import whitener
+from jaxlik.likelihood.calling import one_number
+from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.optimize.objective import Objective, Sum
+
+
+class Target:
+    """The objective of a fit, with the user's functions frozen as they were at its start."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, penalty = problem, problem.definition.penalty
+        self.density = problem.over_rows("The density", problem.definition.density)
+        self.likelihood = self._prepared(self.density)
+        self.penalty = penalty and of_parameters(
+            "The penalty", penalty, problem.layout, partial(one_number, "The penalty")
+        )
+        self.firth, regression = None, problem.definition.regression
+        if regression and regression.firth:
+            offset = problem.wiring.predictors["mu"].offset
+            shift: Any = None if offset is None else problem.wiring.fields[offset].values
+            self.firth = Firth(
+                regression.law,
+                regression.link,
+                problem.designs["mu"],
+                shift,
+                self._counts(problem.rows.weights),
+            )
+        self.objective = self.penalized(self.likelihood, 1.0)
+        self._witness: tuple[Floats, bool, float, Floats] | None = None
+
+    def _prepared(self, likelihood: Likelihood) -> Likelihood:
+        large = self.problem.source.count > 50_000 and not likelihood.plan.joint
+        return likelihood.with_data_terms_stored() if large else likelihood
+
+    def penalized(self, likelihood: Likelihood, share: float) -> Objective:
+        # Beside a subsample, Firth's penalty is dear and does little.
+        penalty = self.penalty or (self.firth if share == 1 else None)
+        return Sum(likelihood, penalty, share) if penalty else likelihood
+
+    def _counts(self, weights: Floats | None) -> Floats:
+        problem = self.problem
+        trials = (
+            problem.column(TRIALS)
+            if TRIALS in problem.wiring.columns
+            else np.ones(problem.source.count)
+        )
+        return trials if weights is None else trials * weights
+
+    def reported(self, estimate: Estimate) -> Estimate:
+        """Firth's penalty moves the estimate, and leaves its covariance to the likelihood."""
+        if self.firth is None or not (basis := estimate.spread.regular).size:
+            return estimate
+        root = whitener(basis.T @ self.likelihood.along(estimate.theta, basis))
+        spread = (
+            no_spread(len(basis))
+            if root is None
+            else estimate.spread._replace(regular=basis @ root)
+        )
+        return replace(estimate, find_spread=lambda: spread)
+
+    def on_subsample(self, size: int) -> Objective:
+        """An objective that is about `size / rows` times this one."""
+        source = self.problem.source
+        sample = subsample(self.problem.wiring.fields, source.geometry, source.count, size)
+        likelihood = Likelihood(self.density.plan, self.density.constants, sample, cheap=False)
+        return self.penalized(self._prepared(likelihood), size / source.count)
+
+    def expand_many(self, thetas: Floats) -> list[Floats]:
+        """The objective's value, score and information at each row of `thetas`."""
+        return self._many_penalized(self.likelihood.expand_many, thetas)
+
+    def _many_penalized(
+        self, expand: Callable[[Floats], list[Floats]], thetas: Floats, firths: Sequence[Firth] = ()
+    ) -> list[Floats]:
+        totals = expand(thetas)
+        if self.firth:
+            points = np.broadcast_to(thetas, totals[1].shape)
+            each = zip(firths or [self.firth] * len(points), points, strict=True)
+            parts = zip(*(firth.expand(theta, True) for firth, theta in each), strict=True)
+            return list(map(np.add, totals, map(np.array, parts)))
+        if not self.penalty:
+            return totals
+        return list(map(np.add, totals, self.penalty.expand_many(np.atleast_2d(thetas))))
+
+    def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
+        firth = self.firth if field == self.problem.wiring.weights else None
+        firths = [firth.with_counts(self._counts(row)) for row in values] if firth else ()
+        return partial(
+            self._many_penalized, self.density.over_variants(field, values), firths=firths
+        )
+
+    def on(self, problem: Problem) -> "Target":
+        """The same frozen functions on other values of the same fields."""
+        target = copy.copy(self)
+        target.problem, target._witness = problem, None
+        target.density = target.likelihood = self.density.on(problem.source, problem.wiring.weights)
+        target.firth = self.firth and self.firth.with_counts(target._counts(problem.rows.weights))
+        target.objective = target.penalized(target.likelihood, 1.0)
+        return target
+
+    def varied(self, field: int, values: Floats) -> "Target":
+        return self.on(self.problem.with_field(field, values))
+
+    def weighted(self) -> "Target":
+        """The same objective, with a field of weights even if they are all one."""
+        problem = self.problem
+        if problem.wiring.weights is not None:
+            return self
+        wiring = replace(problem.wiring, weights=(number := len(problem.wiring.fields)))
+        return self.on(
+            replace(problem, wiring=wiring).with_field(number, np.ones(problem.source.count))
+        )
+
+    def loglik(self, theta: Floats, objective: float) -> float:
+        penalty = self.penalty or self.firth
+        return objective - penalty.expand(theta, False).value if penalty else objective
+
+    def seal(self) -> None:
+        """Keep the latest pass as a fingerprint of the data. It costs nothing more."""
+        self._witness = self.likelihood.latest
+
+    def verify(self) -> None:
+        """Refuse to go on if the caller has changed an array that was too large to copy."""
+        if self.problem.source.borrowed and self._witness is not None:
+            theta, curvature, value, score = self._witness
+            now = self.likelihood.expand(theta, curvature)
+            if not np.array_equal([now.value, *now.score], [value, *score], equal_nan=True):
+                raise DataError(
+                    "A matrix in the data has been changed since this fit was made, and a fit "
+                    "keeps no copy of one so large. Fit again, or restore the matrix."
+                )
+
+    def verify_density(self) -> None:
+        """Check both, before the model's functions are traced anew on the fitted rows."""
+        self.verify()
+        self.verify_functions()
+
+    def verify_functions(self) -> None:
+        """Refuse to trace the user's functions anew if what they read has changed."""
+        now = self.problem.over_rows("The density", self.problem.definition.density)
+        same = self.density.plan.graph.guarded == now.plan.graph.guarded
+        if not (
+            same
+            and all(
+                map(partial(np.array_equal, equal_nan=True), now.constants, self.density.constants)
+            )
+        ):
+            raise ModelError(
+                "The density has changed since this fit was made, through a global or an array "
+                "that it reads. Fit again, or restore the value."
+            )

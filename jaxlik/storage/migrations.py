@@ -1,0 +1,13 @@
+"""Brings the content of an older file to the present format."""
+
+from typing import Any
+
+
+def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
+    if version < 2:
+        content["levels"] = ()
+        if recipe := content["recipe"]:
+            recipe["family"] = (recipe["family"],)
+        for design in content["designs"].values():
+            design["absorbed"] = False
+    return content
