@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Answer = tuple[np.ndarray, np.ndarray]  # estimates and their standard errors
+Answer = tuple[np.ndarray, np.ndarray | None]  # estimates and their standard errors, or None
 
 ESTIMATE_TOLERANCE = 0.05  # in standard errors; peers run at their default tolerances
 SE_TOLERANCE = 0.01  # relative
+SLOW = 8.0  # seconds; such a peer runs once
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,25 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
 
 
 def run_race(name: str, race: Race, repeats: int) -> bool:
+    if not race.peers:
+        print(f"{name:34} skipped: its peer is not installed")
+        return True
     first, (estimates, errors) = timed(race.ours)
     trial = {}
     for peer, work in race.peers.items():
-        _, (theirs, their_errors) = timed(work)
+        trial[peer], (theirs, their_errors) = timed(work)
         gap = np.max(np.abs(theirs - estimates) / errors)
         assert gap < ESTIMATE_TOLERANCE, f"{name}: {peer} differs by {gap:.3g} standard errors"
-        np.testing.assert_allclose(their_errors, errors, rtol=SE_TOLERANCE, err_msg=peer)
-        trial[peer] = timed(work)[0] if len(race.peers) > 1 else 0.0
+        if their_errors is not None:
+            np.testing.assert_allclose(their_errors, errors, rtol=SE_TOLERANCE, err_msg=peer)
+        if len(race.peers) > 1 and trial[peer] < SLOW:
+            trial[peer] = timed(work)[0]
     peer = min(trial, key=trial.get)
     # Alternating the two spreads the machine's noise over both.
-    pairs = [(timed(race.ours)[0], timed(race.peers[peer])[0]) for _ in range(repeats)]
+    pairs = [
+        (timed(race.ours)[0], trial[peer] if trial[peer] > SLOW else timed(race.peers[peer])[0])
+        for _ in range(repeats)
+    ]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     ratio = theirs / ours
     verdict = "" if ratio >= race.target else "  BELOW TARGET"

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -213,10 +214,14 @@ def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: 
 
 def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
     """All the rows. Vectors must be the fit's own; a matrix may belong to the caller."""
-    size = geometry.capacity
     # A view starts a little before its rows and ends a little after, so the ends are copied.
-    whole = max(count - 2 * _SLACK, 0) // size // WORKERS * WORKERS
-    spans = [range(_SLACK + i * size, _SLACK + (i + 1) * size) for i in range(whole)]
+    room, spans = count - 2 * _SLACK, []
+    if room >= geometry.capacity > geometry.chunk:
+        blocks = WORKERS * math.ceil(room / geometry.capacity / WORKERS)
+        edges = _SLACK + geometry.chunk * (
+            np.arange(blocks + 1) * (room // geometry.chunk) // blocks
+        )
+        spans = [range(*pair) for pair in pairwise(edges.tolist()) if pair[0] < pair[1]]
     rest = np.r_[:_SLACK, spans[-1].stop : count] if spans else np.arange(count)
     shared = bool(spans) and any(_viewable(field) and field.shape for field in fields)
     return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared)
@@ -241,7 +246,7 @@ def _source(
 ) -> Source:
     def block(own: range | Indices) -> Block:
         parts = [
-            _view(field, own)
+            _view(field, own, geometry.capacity)
             if isinstance(own, range) and _viewable(field)
             else _copy(field, own, geometry)
             for field in fields
@@ -263,12 +268,13 @@ def _viewable(field: Field) -> bool:
     return bool(values.flags.c_contiguous and values.flags.aligned)
 
 
-def _view(field: Field, rows: range) -> tuple[Numbers, int]:
+def _view(field: Field, rows: range, capacity: int) -> tuple[Numbers, int]:
+    """A buffer of the full size that holds these rows somewhere, and where they begin."""
     values: Numbers = field.values
     width = math.prod(field.shape)
-    first = rows.start * width
-    lead = (values.ctypes.data + first * values.itemsize) % _ALIGNMENT // values.itemsize
-    return values.reshape(-1)[first - lead :][: len(rows) * width + _SLACK], lead
+    first = min(rows.start, len(values) - _SLACK - capacity) * width
+    first -= (values.ctypes.data + first * values.itemsize) % _ALIGNMENT // values.itemsize
+    return values.reshape(-1)[first:][: capacity * width + _SLACK], rows.start * width - first
 
 
 def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:

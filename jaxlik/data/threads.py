@@ -27,9 +27,14 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    if len(items) == 1:
-        return [work(items[0])]
-    return list(_pool(os.getpid()).map(work, items))
+    """The caller takes the first share, which saves waking a thread."""
+
+    def share(first: int) -> list[Result]:
+        return [work(item) for item in items[first::WORKERS]]
+
+    others = [_pool(os.getpid()).submit(share, n) for n in range(1, min(WORKERS, len(items)))]
+    shares = [share(0), *(other.result() for other in others)]
+    return [shares[index % WORKERS][index // WORKERS] for index in range(len(items))]
 
 
 def alone(compiled: Callable[..., Result], *arguments: Any) -> Result:

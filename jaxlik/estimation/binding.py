@@ -131,7 +131,7 @@ def assemble(
     # Without a penalty, a large design with a column for every row can only be a mistake.
     room = most if definition.penalty or learned else min(most, max(len(table) - 1, MOST_DENSE))
     designs = build_designs(definition, parsed, table, room, learned)
-    layout = lay_out(definition, designs, typical, rows.weights)
+    layout = lay_out(definition, designs, typical, rows)
     if layout.size > most:
         raise ModelError(
             f"The model has {layout.size:,} parameters, and this method takes {most:,}. "

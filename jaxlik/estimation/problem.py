@@ -107,8 +107,12 @@ class Problem:
         return likelihood.plan.columns[list(self.wiring.columns).index(column)][0]
 
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:
-        definition = self.definition
+        definition, regression = self.definition, self.definition.regression
+        # `check` swaps a built-in's density for its `logpdf`.
+        own = function is definition.density and function is not definition.logpdf
+        recipe = regression.recipe() if regression and own else None
+        name = repr((recipe, definition.levels)) if recipe else None
         return over_rows(
             what, function, definition.specs, self.layout, self.wiring, self.source,
-            joint=definition.joint, natural=natural,
+            joint=definition.joint, natural=natural, name=name,
         )  # fmt: skip

@@ -15,6 +15,7 @@ from jaxlik.optimize.rules import resolution
 PROBE = 1e-4  # standard errors
 AGREEMENT = 0.01
 _SETTLED = 1e-9  # the largest decrement at an estimate
+_WELL_CONDITIONED = 1e4
 _WORST_CONDITION = 1e7  # of the scaled information; its inverse then keeps nine digits
 
 
@@ -59,8 +60,17 @@ def decrement_of(expansion: Expansion) -> float:
     )
 
 
-def regular_basis(objective: Objective, theta: Floats, expansion: Expansion) -> Floats | None:
-    """A root of the covariance if the point is plainly regular, and None if there is doubt."""
+def regular_basis(
+    objective: Objective,
+    theta: Floats,
+    expansion: Expansion,
+    before: tuple[Floats, Floats] | None = None,
+) -> Floats | None:
+    """A root of the covariance if the point is plainly regular, and None if there is doubt.
+
+    `before` is a near point and its score. If a subsample has already had a regular maximum, and
+    the information is far from singular, it can stand in for the probe.
+    """
     _, score, information = expansion
     if information is None or not expansion.finite or (basis := whitener(information)) is None:
         return None
@@ -74,6 +84,14 @@ def regular_basis(objective: Objective, theta: Floats, expansion: Expansion) -> 
             return None
         if probe_length(floor) > PROBE:
             return None
+        if before is not None and inflation.max() < _WELL_CONDITIONED:
+            move, change = (before[0] - theta) @ information @ basis, (score - before[1]) @ basis
+            length = np.abs(move).max()
+            if (
+                PROBE / 10 < length < 100 * PROBE
+                and np.abs(change - move).max() < AGREEMENT * length
+            ):
+                return basis
         move = PROBE * random_signs(len(theta))
         change = (score - objective.expand(theta + basis @ move, False).score) @ basis
         return basis if np.abs(change - move).max() < AGREEMENT * PROBE else None

@@ -45,7 +45,7 @@ def solve(
     size, newton = len(start), options.name == "newton"
 
     def judge(run: Run) -> Estimate:
-        basis = regular_basis(objective, run.theta, run.expansion)
+        basis = regular_basis(objective, run.theta, run.expansion, run.before)
         if basis is not None and not may_be_noise(
             objective, run.theta, start, basis, constraints.limited
         ):

@@ -8,18 +8,21 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.design import Design
+from jaxlik.data.rows import Rows
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.definition import Definition
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear, Value
 from jaxlik.parameters.transforms import Transform
 
+_MOST_SOLVED = 60  # coefficients; more start from zero if there is no intercept
+
 
 def lay_out(
     definition: Definition,
     designs: Mapping[str, tuple[Design, Floats | None]],
     typical: Mapping[str, Any],
-    weights: Floats | None,
+    rows: Rows,
 ) -> Layout:
     """`typical` are natural-scale values, from the data, that replace the declared starts."""
     specs, labels = {}, {}
@@ -31,10 +34,16 @@ def lay_out(
             continue
         design, offset = designs[name]
         start = _coefficients(name, spec, design)
-        if name in typical and "Intercept" in design.terms:
+        if name in typical:
             with np.errstate(all="ignore"):
-                level = spec.link.forward(np.float64(typical[name])) - _level(offset, spec, weights)
-            start[design.terms["Intercept"].start] = level if np.isfinite(level) else 0.0
+                level = spec.link.forward(np.float64(typical[name])) - _level(
+                    offset, spec, rows.weights
+                )
+            start += (
+                _constant(design, len(rows.table)) * (level - start.sum())
+                if np.isfinite(level)
+                else 0.0
+            )
         specs[name] = Value(Transform(start.shape), start)
         labels[name] = [f"{name}.{column}" for column in design.names]
         if spec.main and not (definition.levels and not spec.absorbed):  # not one for each level
@@ -43,6 +52,15 @@ def lay_out(
         n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
     ]
     return Layout(specs, labels, log_links)
+
+
+def _constant(design: Design, rows: int) -> Floats:
+    """The coefficients that come nearest to making the predictor one in every row."""
+    if "Intercept" in design.terms or len(design.names) > _MOST_SOLVED:
+        return np.array([name == "Intercept" for name in design.names], float)
+    sample = design.rows(np.linspace(0, rows - 1, min(rows, 20 * len(design.names)), dtype=int))
+    lengths = np.linalg.norm(sample, axis=0) + 1e-300
+    return np.linalg.lstsq(sample / lengths, np.ones(len(sample)), rcond=1e-8)[0] / lengths
 
 
 def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> float:

@@ -34,8 +34,23 @@ class Traced(NamedTuple):
     constants: tuple[Array, ...]  # copies of the arrays that the function closed over
 
 
-def trace(function: Callable[..., Array], arguments: Sequence[jax.ShapeDtypeStruct]) -> Traced:
+_sealed: OrderedDict[Hashable, Traced] = OrderedDict()
+
+
+def _remembered(store: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+    value = store[key] = store.pop(key, None) or make()
+    if len(store) > KEPT:
+        store.popitem(last=False)
+    return value
+
+
+def trace(
+    function: Callable[..., Array], arguments: Sequence[jax.ShapeDtypeStruct], name: Hashable = None
+) -> Traced:
+    """A function with a `name` holds no user's code, so it cannot change and is traced once."""
     require_float64()
+    if name is not None:
+        return _remembered(_sealed, (name, *arguments), lambda: trace(function, arguments))
     closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
     reader = _Reader()
     key = reader.key(closed.jaxpr)
@@ -44,10 +59,7 @@ def trace(function: Callable[..., Array], arguments: Sequence[jax.ShapeDtypeStru
         with _generation(object()):
             closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
         key = reader.key(closed.jaxpr)
-    graph = _graphs.pop(key, None) or Graph(closed.jaxpr, key)
-    _graphs[key] = graph
-    if len(_graphs) > KEPT:
-        _graphs.popitem(last=False)
+    graph = _remembered(_graphs, key, lambda: Graph(closed.jaxpr, key))
     constants = [c if isinstance(c, Array) else np.array(c) for c in closed.consts]
     return Traced(graph, tuple(jax.device_put(constants)) if constants else ())
 

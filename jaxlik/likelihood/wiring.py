@@ -1,7 +1,7 @@
 """Connects a function of `p` and `d` to the parameter vector and to the fields of a source."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -94,6 +94,7 @@ def over_rows(
     *,
     joint: bool,
     natural: bool = False,
+    name: Hashable = None,
 ) -> Likelihood:
     """`function(p, d)` on a source. With `natural`, theta holds the estimated labels' values."""
     rows = (source.geometry.chunk,) if joint else ()
@@ -115,7 +116,8 @@ def over_rows(
 
     fields = [wiring.fields[index] for index in wiring.columns.values()]
     types = [ShapeDtypeStruct(rows + field.shape, field.dtype) for field in fields]
-    return _wire(traced, specs, layout, wiring, source, types, joint, natural)
+    name = name and (name, natural, *wiring.columns)
+    return _wire(traced, specs, layout, wiring, source, types, joint, natural, name)
 
 
 def of_parameters(
@@ -149,10 +151,11 @@ def _wire(
     column_types: Sequence[ShapeDtypeStruct],
     joint: bool,
     natural: bool,
+    trace_name: Hashable = None,
 ) -> Likelihood:
     rows = (source.geometry.chunk,) if joint else ()
     types = [input_type(spec, rows, natural) for spec in specs.values()]
-    graph, closed_over = trace(function, [*types, *column_types])
+    graph, closed_over = trace(function, [*types, *column_types], trace_name)
     nodes = iter(graph.inputs)
     constants = {next(nodes): value for value in closed_over}
     slots, predictors, size = [], [], 0

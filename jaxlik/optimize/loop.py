@@ -24,6 +24,7 @@ class Run:
     stop: Stop
     iterations: int
     state: Any = None
+    before: tuple[Floats, Floats] | None = None  # the point before the last, and the score there
 
     @property
     def next_theta(self) -> Floats:
@@ -118,8 +119,11 @@ def frugal_newton(
     """
     exact, untried = pilot[1] is None, pilot[0] is not start
 
+    before_last: State | None = None
+
     def advance(state: State) -> State:
-        nonlocal exact, untried
+        nonlocal exact, untried, before_last
+        before_last = state
         new = _update(objective, len(start), state, exact, settings)
         # An outlier that the pilot never saw can make its point far worse than the start.
         suspect = untried and (exact or not float(new.decrement) < 1e3 * len(start))
@@ -135,7 +139,13 @@ def frugal_newton(
             exact = _wants_information(before, after, exact, cost, settings.tolerance)
         return new
 
-    return _iterate(trust_region.begin(*pilot), len(start), advance, steps)
+    run = _iterate(trust_region.begin(*pilot), len(start), advance, steps)
+    if pilot[1] is None or before_last is None:
+        return run
+    theta, score = (
+        np.asarray(part)[: len(start)] for part in (before_last.theta, before_last.score)
+    )
+    return replace(run, before=(theta, score))
 
 
 def _wants_information(
@@ -144,7 +154,7 @@ def _wants_information(
     if not 0 < after < math.inf:
         return True
     if before == math.inf:
-        return fresh and cost < 3
+        return cost < (3 if fresh else 2.4)  # two exact passes and two others then beat six
     rate = after / before
     if rate > 0.25 or after * rate < tolerance:
         return True

@@ -5,11 +5,22 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from numpy.polynomial import Polynomial
 
-from jaxlik.special.elementary import LOG_ROOT_TWO_PI, Pair
+from jaxlik.special.elementary import LOG_ROOT_TWO_PI, Pair, polynomial
 
 _FAR_TAIL = 12.0
-_FRACTION_TERMS = 10  # full precision beyond _FAR_TAIL
+
+
+def _mills_fraction(terms: int) -> tuple[Polynomial, Polynomial]:
+    """z / (z + 2 / (z + 3 / ...)) as a ratio of polynomials in 1 / z^2, to divide only once."""
+    top = bottom = Polynomial([1.0])
+    for term in range(terms, 1, -1):
+        top, bottom = bottom, bottom + Polynomial([0.0, term]) * top
+    return top, bottom
+
+
+_FRACTION = _mills_fraction(10)  # full precision beyond _FAR_TAIL
 
 
 @jax.custom_jvp
@@ -47,9 +58,9 @@ def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
     """For z >= 0: the area beyond z, the density at z, and density / area - z."""
     area, density = 0.5 * jax.lax.erfc(z * math.sqrt(0.5)), jnp.exp(-z * z / 2 - LOG_ROOT_TWO_PI)
     # Laplace's continued fraction for the Mills ratio takes over before the area underflows.
-    far, fraction = jnp.maximum(z, _FAR_TAIL), jnp.zeros_like(z)
-    for term in range(_FRACTION_TERMS, 0, -1):
-        fraction = term / (far + fraction)
+    inverse = 1 / jnp.maximum(z, _FAR_TAIL)
+    top, bottom = (polynomial(part.coef, inverse * inverse) for part in _FRACTION)
+    fraction = inverse * top / bottom
     return area, density, jnp.where(z > _FAR_TAIL, fraction, density / area - z)
 
 
