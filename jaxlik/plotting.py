@@ -130,6 +130,15 @@ def density(
     return ax
 
 
+def survival(
+    ax: Any, times: Floats, shares: Floats, grid: Floats, values: Floats, name: str
+) -> Any:
+    ax = _axes(ax, name, "survival")
+    ax.step(times, shares, where="post", color="0.4")
+    _band(ax, grid, values, False)
+    return ax
+
+
 def quantiles(ax: Any, residuals: Floats) -> Any:
     """The band holds each ordered residual 95% of the time, for a known model."""
     ax, count, shown = (

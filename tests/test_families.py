@@ -278,3 +278,50 @@ def test_a_density_alone_is_enough_for_extra_zeros(rng):
 def test_misuse_is_named(build, message):
     with pytest.raises(jl.Error, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "name"),
+    [("poisson", "negbin", "theta"), ("poisson", "zip", "zero"), ("normal", "student_t", "df")],
+)
+def test_a_family_at_its_limit_is_the_smaller_one(small, large, name, rng):
+    x = np.arange(200) % 2
+    data = {"x": x, "y": rng.binomial(6, 0.5 + 0.1 * x)}  # less spread, and thinner tails
+    null = jl.glm("y ~ x", small).fit(data)
+    with pytest.warns(jl.FitWarning, match="boundary"):
+        fit = jl.glm("y ~ x", large).fit(data)
+    assert fit.flagged == [name]
+    np.testing.assert_allclose(fit.table().loc[null.labels], null.table(), 1e-5)
+    data["y"] = data["y"] * rng.poisson(1.0, 200)
+    test = jl.lr_test(*(jl.glm("y ~ x", family).fit(data) for family in (small, large)))
+    assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2)
+
+
+def test_families_that_are_not_nested_are_not_tested(rng):
+    fits = [
+        jl.glm("y ~ 1", name).fit({"y": np.arange(1.0, 30)})
+        for name in ("exponential", "lognormal")
+    ]
+    with pytest.raises(jl.ModelError, match="not nested"):
+        jl.lr_test(*fits)
+
+
+def test_a_hurdle_on_its_way_to_the_logarithmic_series_keeps_its_other_errors():
+    y = np.repeat([0, 1, 2, 3, 40], [50, 40, 3, 1, 1])
+    with pytest.warns(jl.FitWarning, match="diverged"):
+        fit = jl.glm("y ~ 1", "hurdle_negbin").fit({"y": y})
+    assert fit.flagged == ["Intercept", "theta"]
+    limit = max(stats.logser.logpmf(y[y > 0, None], np.linspace(0.7, 0.8, 2001)).sum(axis=0))
+    assert fit.loglik == pytest.approx(
+        limit + 50 * np.log(50 / 95) + 45 * np.log(45 / 95), abs=1e-5
+    )
+
+
+def test_a_steep_trend_does_not_send_a_gev_to_its_pole():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=40)
+        fit = jl.glm("y ~ x", "gev").fit(
+            {"x": x, "y": 1e3 + 50 * x + stats.genextreme(0.3).rvs(40, rng)}
+        )
+        assert abs(fit.params.x - 50) < 5 * fit.se.x

@@ -35,6 +35,23 @@ def test_each_version_opens(version, births):
     assert "LR test against the intercept alone: chi-squared" in str(fit)
 
 
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "at"),
+    [
+        ("ftv ~ age", jl.families.negbin.fixed(theta=20).truncated(None, 9).zero_inflated(), {}, 0),
+        ("C(race, levels=[3, 1, 2]) ~ age + C(smoke)", "ordered", {"link": "probit"}, 1),
+        ("race ~ age", "multinomial", {}, 3),
+        ("bwt ~ age", "weibull", {"event": "low == 0", "entry": "lwt"}, 3000),
+    ],
+)
+def test_a_family_comes_back_without_its_model(formula, family, options, at, births, tmp_path):
+    fit = jl.glm(formula, family, **options).fit(births)
+    fit.save(tmp_path / "fit")
+    loaded, new = jl.load(tmp_path / "fit"), births[["age", "smoke"]][:3]
+    assert str(loaded) == str(fit)
+    assert loaded.predict(new, "probability", at).equals(fit.predict(new, "probability", at))
+
+
 @pytest.mark.filterwarnings("ignore:Status:jaxlik.FitWarning")
 def test_a_fit_comes_back_whole(births, tmp_path):
     data = births.assign(band=pd.cut(births.age, 3), **{"a b": births.ftv, "w.t": births.lwt / 100})
@@ -131,7 +148,7 @@ def test_damaged_and_newer_files(line, tmp_path):
         with pytest.raises(jl.Error, match="damaged"):
             jl.load(path)
     for old, new, message in (
-        ('"version": 1', '"version": 99', "version 99.*Upgrade"),
+        (f'"version": {archive.VERSION}', '"version": 99', "version 99.*Upgrade"),
         ('"theta"', '"other"', "damaged"),
     ):
         path.write_bytes(whole)

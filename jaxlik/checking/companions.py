@@ -9,9 +9,11 @@ import numpy as np
 from jaxlik.arrays import Floats, Indices
 from jaxlik.checking.normalization import TOLERANCE, Attempt
 from jaxlik.checking.report import Finding
-from jaxlik.estimation.definition import TRIALS
+from jaxlik.estimation.definition import ENTRY, TRIALS
 from jaxlik.estimation.problem import Problem
 
+# A family's mean is per trial, and its draws come after each row's entry.
+_EXCUSED = {"mean": TRIALS, "sample": ENTRY}
 _DRAWS = 4000
 _SAMPLING_ERROR = 0.04  # five standard errors of a proportion of that many
 
@@ -35,11 +37,8 @@ def check_companions(
         "sample": definition.sample and share_at_or_below,
     }
     for name, function in functions.items():
-        if function is None or name in (
-            "mean" * (TRIALS in problem.wiring.columns),
-            "sample" * ("(entry)" in problem.wiring.columns),
-        ):
-            continue  # a family's mean is per trial, and its draws come after each row's entry
+        if function is None or _EXCUSED.get(name) in problem.wiring.columns:
+            continue
         if attempt is None or not attempt.masses:
             yield Finding(
                 name, "skipped", "It is compared with a density that has integrated to one."

@@ -11,7 +11,8 @@ from jaxlik.families.law import Law
 from jaxlik.parameters.specs import Spec
 
 RowFunction = Callable[[Any, Any], Any]
-TRIALS = "(trials)"  # in the `d` of a regression
+# In the `d` of a regression. `event=` becomes a stop: the response if censored, or else infinity.
+TRIALS, ENTRY, LOWER, UPPER, STOP = "(trials)", "(entry)", "(lower)", "(upper)", "(event)"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Regression(Protocol):
     @property
     def censored_by_row(self) -> bool:
         """Whether the data say which rows are censored, so that the model does not."""
+
+    @property
+    def censoring(self) -> Mapping[str, Any]:
+        """The arguments of `glm` that censor the response."""
 
     def required(self, table: Table) -> tuple[Table, list[str]]:
         """The table, perhaps with a further column, and the columns that may have no gap."""

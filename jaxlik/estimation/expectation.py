@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Floats
+from jaxlik.estimation.definition import UPPER
 from jaxlik.estimation.problem import Problem
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.optimize.objective import Expansion, Objective
@@ -20,7 +21,7 @@ _ROW = "(row)"
 
 def has_expectation(problem: Problem) -> bool:
     definition = problem.definition
-    intervals = "(upper)" in problem.wiring.columns
+    intervals = UPPER in problem.wiring.columns
     return bool(definition.response and (definition.nodes or definition.sample)) and not intervals
 
 

@@ -93,6 +93,8 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
         )
     if options.max_iter is None and (not estimate.bounded or estimate.cause is Cause.EDGE):
         estimate = _past_saturation(target, estimate, theta, solve_from)
+        if problem.definition.regression and estimate.status is not Status.CONVERGED:
+            estimate = _shape_last(target, estimate, theta, solve_from)
     ends: tuple[End, ...] = (End(_with_sign_checked(target, estimate, theta), theta),)
     if starts is not None:
         points = starting_points(target, estimate, theta, starts, seed)
@@ -126,6 +128,19 @@ def _past_saturation(
         return solve_from(start)
     likelihood.plan = unguarded
     return estimate
+
+
+def _shape_last(
+    target: Target, estimate: Estimate, start: Floats, solve_from: Callable[[Floats], Estimate]
+) -> Estimate:
+    """While the regression is still poor, a family's last parameter can stray to a pole."""
+    free = np.arange(target.problem.layout.free[-1].raw.start)
+    if not len(free) or len(start) > MOST_DENSE:
+        return estimate
+    held = Restricted(target.objective, start, free)
+    near = held.embed(loop.newton(held, start[free], 100, Settings()).theta)
+    other = solve_from(loop.newton(target.objective, near, 5, Settings(reach=0.05)).theta)
+    return other if other.status is Status.CONVERGED else estimate
 
 
 def _with_sign_checked(target: Target, estimate: Estimate, start: Floats) -> Estimate:

@@ -87,9 +87,9 @@ def ordered(link: str) -> Law:
         raise ModelError(unknown("link for an ordered response called", link, choices))
 
     def tails(y: Array, p: Any) -> Pair:
-        cuts = list(p.cut)
-        cut = reduce(lambda rest, k: jnp.where(y >= k, cuts[k], rest), range(1, len(cuts)), cuts[0])
-        return beyond(y < 0, y >= len(cuts), *choices[link].logs(cut - p.mu))
+        count, cuts = len(p.cut), jnp.moveaxis(jnp.asarray(p.cut, float), 0, -1)
+        cut = jnp.where(jnp.arange(count) == jnp.expand_dims(y, -1), cuts, 0.0).sum(axis=-1)
+        return beyond(y < 0, y >= count, *choices[link].logs(cut - p.mu))
 
     return _categorical(
         "ordered",

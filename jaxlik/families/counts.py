@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import xlogy
 
 from jaxlik import special
 from jaxlik.arrays import Floats, Mask
@@ -14,12 +14,20 @@ from jaxlik.families.continuous import beta_sample, beta_shapes
 from jaxlik.families.law import beyond, built_in, trials_of
 from jaxlik.parameters.views import logs
 from jaxlik.special import Pair, log_rising_ratio
+from jaxlik.special.elementary import LOG_ROOT_TWO_PI
 
 _LARGE_MEAN = 1e4  # JAX's Poisson sampler works in float32, and drifts from about here
 
 
 def _is_count(y: Floats) -> Mask:
     return (y >= 0) & (y == np.rint(y))
+
+
+def _log_factorial(y: Array) -> Array:
+    """JAX's `gammaln(1)` is not quite zero, which swamps a tiny chance of a count over zero."""
+    large = jnp.maximum(y, 1.0)
+    value = (large + 0.5) * jnp.log(large) - large + LOG_ROOT_TWO_PI + special.stirling_error(large)
+    return jnp.where(y > 1, value, jnp.where(y < 0, jnp.inf, 0.0))
 
 
 _EVENTS: dict[str, Any] = {
@@ -43,7 +51,7 @@ def _binomial_logpdf(y: Array, p: Any) -> Array:
     if "trials" not in p:
         return _binomial_kernel(y, p) + jnp.where((y < 0) | (y > 1), -jnp.inf, 0.0)
     return _binomial_kernel(y, p) + (
-        gammaln(p.trials + 1) - gammaln(y + 1) - gammaln(p.trials - y + 1)
+        _log_factorial(p.trials) - _log_factorial(y) - _log_factorial(p.trials - y)
     )
 
 
@@ -146,7 +154,7 @@ def _mean_count(y: Floats) -> float:
 poisson = built_in(
     "poisson",
     {"mu": "log"},
-    lambda y, p: _poisson_kernel(y, p) - gammaln(y + 1),
+    lambda y, p: _poisson_kernel(y, p) - _log_factorial(y),
     both_tails=lambda y, p: beyond(
         y < 0, False, *special.log_gamma_tails(jnp.maximum(y, 0) + 1, p.mu)[::-1]
     ),
@@ -167,7 +175,7 @@ def _negbin_kernel(y: Array, log_mean_times_y: Array, mean: Array, theta: Array)
 def _negbin_logpdf(y: Array, p: Any) -> Array:
     """It becomes the Poisson term by term as theta grows."""
     kernel = _negbin_kernel(y, y * logs(p, "mu")[0], p.mu, p.theta)
-    return kernel + log_rising_ratio(p.theta, jnp.maximum(y, 0)) - gammaln(y + 1)
+    return kernel + log_rising_ratio(p.theta, jnp.maximum(y, 0)) - _log_factorial(y)
 
 
 def _negbin_tails(y: Array, p: Any) -> Pair:

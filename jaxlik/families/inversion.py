@@ -20,15 +20,24 @@ def _number(rank: Array) -> Array:
 
 
 def invert(
-    tails: Callable[[Any, Any], Pair], p: Any, below: Any, above: Any, centre: Any, discrete: bool
+    tails: Callable[[Any, Any], Pair],
+    p: Any,
+    below: Any,
+    above: Any,
+    centre: Any,
+    discrete: bool,
+    logpdf: Callable[[Any, Any], Any] | None = None,
 ) -> Array:
     """The least y with these chances below and above it, and its first derivatives.
 
-    `centre` is any point inside the support, outside which a user's tails may be NaN.
+    `centre` is any point inside the support, outside which a user's tails may be NaN. A `logpdf`
+    that is known to match the tails saves differentiating them.
     """
     still, goal = frozen(p), jnp.log(jnp.minimum(below, above))
 
-    def excess(y: Array, parameters: Any = still, goal: Array = lax.stop_gradient(goal)) -> Array:  # noqa: B008
+    held = lax.stop_gradient(goal)
+
+    def excess(y: Array, parameters: Any = still, goal: Array = held) -> Array:
         lower, upper = tails(y, parameters)
         return jnp.where(below <= above, lower - goal, goal - upper)
 
@@ -45,11 +54,15 @@ def invert(
 
     edge = jnp.full(jax.eval_shape(excess, jnp.zeros(jnp.shape(goal))).shape, _FARTHEST)
     y = _number(lax.while_loop(is_wide, halve, (-edge, edge))[1])
-    value, slope = jax.jvp(excess, (y,), (jnp.ones_like(y),))
-    y = jnp.where(jnp.isnan(value), jnp.nan, y)
     if discrete:
-        return jnp.floor(y) + 0.0
+        return jnp.where(jnp.abs(y) < 1e149, jnp.floor(y) + 0.0, jnp.nan)
     # A Newton step that changes nothing carries the implicit derivative. A lump has none.
-    smooth, moving = (slope > 0) & jnp.isfinite(slope) & (jnp.abs(value) < 1e-4), excess(y, p, goal)
-    step = (moving - lax.stop_gradient(moving)) / jnp.where(smooth, slope, 1.0)
-    return y - jnp.where(smooth, step, 0.0)
+    moving = excess(y, p, goal)
+    value = lax.stop_gradient(moving)
+    if logpdf is None:
+        slope = jax.jvp(excess, (y,), (jnp.ones_like(y),))[1]
+    else:
+        slope = jnp.exp(logpdf(y, still) - held)
+    smooth = (slope > 0) & jnp.isfinite(slope) & (jnp.abs(value) < 1e-4)
+    step = jnp.where(smooth, (moving - value) / jnp.where(smooth, slope, 1.0), 0.0)
+    return jnp.where(jnp.isnan(value), jnp.nan, y - step)

@@ -90,8 +90,11 @@ class Law:
         if self.inverse is not None:
             return self.inverse(below, above, p)
         self.require_tails("a quantile")
-        centre = self.mean(p) if self.mean and self.recipe is None else 0.5
-        return invert(self.tails, p, below, above, centre, self.discrete)
+        if self.recipe is not None:
+            return invert(self.tails, p, below, above, 0.5, self.discrete, self.logpdf)
+        return invert(
+            self.tails, p, below, above, self.mean(p) if self.mean else 0.5, self.discrete
+        )
 
     @property
     def can_draw(self) -> bool:

@@ -80,6 +80,13 @@ def require_same_data(first: Solution, second: Solution) -> None:
     def same(mine: str, theirs: str) -> bool:
         return np.array_equal(small.column(mine), large.column(theirs))
 
+    schemes = [
+        {name: None if isinstance(value, str) else value for name, value in r.censoring.items()}
+        for problem in (small, large)
+        if (r := problem.definition.regression)
+    ]
+    if len(schemes) == 2 and schemes[0] != schemes[1]:
+        raise DataError("The two fits are censored differently, so they are not of the same data.")
     responses = small.definition.response, large.definition.response
     weights = [
         np.ones(len(p.rows.table)) if p.rows.weights is None else p.rows.weights

@@ -34,7 +34,14 @@ def logcdf_of(problem: Problem, purpose: str) -> RowFunction:
     return lambda p, d: logcdf(p, replaced(d, response, jnp.floor(d[response])))
 
 
+def _require_order(problem: Problem, purpose: str) -> None:
+    regression = problem.definition.regression
+    if regression and regression.law.recipe == ("multinomial",):
+        raise ModelError(f"Levels with no order cannot give {purpose}.")
+
+
 def logsf_of(problem: Problem) -> RowFunction:
+    _require_order(problem, "survival")
     logcdf = logcdf_of(problem, "survival")
     return problem.definition.logsf or (lambda p, d: log1mexp(logcdf(p, d)))
 
@@ -45,11 +52,7 @@ def density_of(problem: Problem) -> RowFunction:
 
 def quantile_function(problem: Problem, purpose: str) -> RowFunction:
     """The quantile at the probability in the column `AT`."""
-    if (
-        problem.definition.levels
-        and "cut" not in problem.layout.blocks.keys() - problem.designs.keys()
-    ):
-        raise ModelError(f"Levels with no order cannot give {purpose}.")
+    _require_order(problem, purpose)
     if (own := problem.definition.quantile) is not None:
         return lambda p, d: own(d[AT], 1 - d[AT], p, d)
     logcdf, response = logcdf_of(problem, purpose), str(problem.definition.response)

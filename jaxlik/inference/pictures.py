@@ -8,12 +8,14 @@ import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.data.columns import Factor, as_factor
+from jaxlik.data.lifetimes import product_limit
 from jaxlik.data.table import Origin, Table
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.attaching import attach
+from jaxlik.estimation.definition import ENTRY, STOP, UPPER
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
-from jaxlik.inference.distribution import AT, density_of
+from jaxlik.inference.distribution import AT, at_value, density_of, logsf_of
 from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.inference.prediction import evaluate
 from jaxlik.inference.residuals import residuals
@@ -83,7 +85,10 @@ def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
 
 
 def plot_density(solution: Solution, level: float, ax: Any) -> Any:
-    """The response's histogram, under its fitted density averaged over the rows."""
+    """The response's histogram, under its fitted density averaged over the rows.
+
+    Censored times have no histogram, so they get their survival curve.
+    """
     solution.target.verify_functions()
     problem, table, theta = solution.problem, solution.table(), solution.estimate.theta
     if problem.definition.joint:
@@ -91,7 +96,10 @@ def plot_density(solution: Solution, level: float, ax: Any) -> Any:
     columns = list(problem.wiring.columns)
     if problem.definition.response is None and len(columns) == 1:
         problem = replace(problem, definition=replace(problem.definition, response=columns[0]))
-    density = density_of(problem)
+    if UPPER in problem.wiring.columns:
+        raise ModelError("Intervals have no histogram. Judge the fit by plot_residuals().")
+    censored = STOP in problem.wiring.columns
+    density = at_value(problem, logsf_of(problem)) if censored else density_of(problem)
     y, weights = (
         problem.column(name := str(problem.definition.response)) * 1.0,
         problem.rows.weights,
@@ -107,7 +115,14 @@ def plot_density(solution: Solution, level: float, ax: Any) -> Any:
         "gr,grp->gp", heights, np.nan_to_num(likelihood.scores(theta)).reshape(*heights.shape, -1)
     )
     height, se = heights.sum(axis=1), standard_errors(covariance_root(solution, slopes))
-    limits = wald_limits(height, se, critical_value(level, solution.covariance.dof), 0.0, np.inf)
-    return plotting.density(
-        ax, y, weights, grid, np.column_stack([height, se, *limits]), problem.discrete, name
+    limits = wald_limits(
+        height, se, critical_value(level, solution.covariance.dof), 0.0, 1.0 if censored else np.inf
     )
+    curve = np.column_stack([height, se, *limits])
+    if not censored:
+        return plotting.density(ax, y, weights, grid, curve, problem.discrete, name)
+    entry = problem.column(ENTRY) if ENTRY in problem.wiring.columns else None
+    times, hazards = product_limit(y, np.isinf(problem.column(STOP)), entry, weights)
+    # With late entry, the data show survival only from the first entry on.
+    first = 1.0 if entry is None else height[0]
+    return plotting.survival(ax, times, first * np.exp(-hazards), grid, curve, name)

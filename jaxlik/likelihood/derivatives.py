@@ -16,6 +16,7 @@ from jaxlik.likelihood.structure import Cuts, find_cuts
 
 Product = tuple[Piece, Piece, Array, bool]  # A, B, the W of A'WB, and whether A is B
 
+_MOST_PREDICTORS = 9
 _CELLS_AT_ONCE = 2**17  # rows times directions, which bounds the memory of a batch of them
 
 
@@ -52,9 +53,14 @@ def _in_batches(chunk: Chunk, function: Callable[[Array], Array], directions: Ar
     return lax.map(function, directions, batch_size=batch)
 
 
+def _by_products(chunk: Chunk) -> bool:
+    """A joint density's rows interact, and many predictors would take too long to unroll."""
+    return not chunk.plan.joint and len(chunk.plan.predictors) <= _MOST_PREDICTORS
+
+
 def cuts_of(chunk: Chunk) -> Cuts:
     plan = chunk.plan
-    if plan.joint:  # rows interact, so no product over single rows is right
+    if not _by_products(chunk):
         return Cuts({}, [], {}, {}, np.arange(plan.size))
     return find_cuts(
         plan.graph,
@@ -68,7 +74,7 @@ def cuts_of(chunk: Chunk) -> Cuts:
 
 def hessian_products(chunk: Chunk, theta: Array, cuts: Cuts) -> list[Product]:
     """The A'WB that add up to the Hessian in the parameters that pass through the cuts."""
-    if chunk.plan.joint:
+    if not _by_products(chunk):
         return []
     designs: dict[Node, list[Piece]] = {
         node: list(chunk.pieces(predictor)) for node, predictor in chunk.plan.predictors

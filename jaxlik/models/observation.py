@@ -11,15 +11,14 @@ from jax import Array
 from jaxlik.arrays import Floats, Mask
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import evaluate, numbers_by_row, row_numbers
+from jaxlik.data.lifetimes import product_limit
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
+from jaxlik.estimation.definition import ENTRY, LOWER, STOP, UPPER
 from jaxlik.families.law import Law, log_between
 from jaxlik.families.limiting import Limit, censored, truncated
 from jaxlik.special import Pair
-
-# In `d`. `event=` becomes a limit in each row: the response if it is censored, or else infinity.
-LOWER, UPPER, STOP = "(lower)", "(upper)", "(event)"
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Observation:
             counts["right-censored"] = np.count_nonzero(upper == np.inf)
             counts["within intervals"] = np.count_nonzero(~checked & ~from_start & (upper < np.inf))
         if self.entry:
-            entry = columns["(entry)"] = row_numbers("The entry", self.entry, table)
+            entry = columns[ENTRY] = row_numbers("The entry", self.entry, table)
             later = (lower > entry) | (self.upper is not None) & ~checked & (lower == entry)
             require(later, what, lower, f"after its entry {self.entry!r}", table)
         if counts:
@@ -202,20 +201,11 @@ def drawn_stops(
     censoring times, given that it came later (Davison and Hinkley's conditional bootstrap).
     """
     y, stops = column(response), column(STOP)
-    counts, lost = np.ones(len(y)) if weights is None else weights, np.isfinite(stops)
-    times, which = np.unique(y[lost], return_inverse=True)
-
-    def reaching(values: Floats) -> Floats:
-        passed = np.bincount(np.searchsorted(times, values, "right"), counts, len(times) + 1)
-        return passed[::-1].cumsum()[::-1][1:]
-
-    at_risk = reaching(y) - (reaching(column("(entry)")) if entered else 0)
-    hazards = -np.log1p(
-        -np.minimum(np.bincount(which, counts[lost], len(times)) / at_risk, 1 - 1e-16)
-    )
-    total = np.r_[0, hazards.cumsum()]
+    lost = np.isfinite(stops)
+    times, hazards = product_limit(y, lost, column(ENTRY) if entered else None, weights)
+    total = np.r_[0, hazards]
     goals = total[np.searchsorted(times, y, "right")] + np.random.default_rng(0).exponential(
         size=len(y)
     )
-    drawn = np.r_[times, np.inf][np.searchsorted(total[1:], goals)]
+    drawn = np.r_[times, np.inf][np.searchsorted(hazards, goals)]
     return {STOP: np.where(lost, stops, drawn)}

@@ -22,13 +22,18 @@ from jaxlik.data.formula import response_of, split
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, unknown
-from jaxlik.estimation.definition import TRIALS, Definition, Prepared, RowFunction
+from jaxlik.estimation.definition import (
+    LOWER,
+    STOP,
+    TRIALS,
+    UPPER,
+    Definition,
+    Prepared,
+    RowFunction,
+)
 from jaxlik.families import quadrature
 from jaxlik.families.law import Law
 from jaxlik.models.observation import (
-    LOWER,
-    STOP,
-    UPPER,
     Observation,
     drawn_stops,
     interval_logpdf,
@@ -87,6 +92,10 @@ class Regression:
     @property
     def censored_by_row(self) -> bool:
         return bool(self.observation.event or self.observation.upper)
+
+    @property
+    def censoring(self) -> dict[str, Any]:
+        return replace(self.observation, entry=None).given
 
     def recipe(self) -> dict[str, Any] | None:
         names = "formula", "link", "formulas", "offset", "trials", "firth"
