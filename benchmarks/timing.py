@@ -20,6 +20,7 @@ class Race:
     ours: Callable[[], Answer]
     peers: dict[str, Callable[[], Answer]]
     target: float  # the ratio to the fastest peer
+    scale: float = 1.0  # the peer does only one part in so many of the work
 
 
 def answer_of(fit) -> Answer:
@@ -34,6 +35,18 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - start, result
 
 
+def require_agreement(what, estimates, errors, theirs, their_errors) -> None:
+    """Among many fits, those that ours did not converge on are NaN, and a peer may fail on 2%."""
+    close = np.abs(theirs - estimates) < ESTIMATE_TOLERANCE * errors
+    if their_errors is not None:
+        close &= np.isclose(their_errors, errors, SE_TOLERANCE, 0)
+    if close.ndim == 1:
+        assert close.all(), f"{what} gives {theirs}, {their_errors}; not {estimates}, {errors}"
+    else:
+        share = close[~np.isnan(estimates).any(axis=1)].all(axis=1).mean()
+        assert share > 0.98, f"{what} agrees in only {share:.1%} of the fits"
+
+
 def run_race(name: str, race: Race, repeats: int) -> bool:
     if not race.peers:
         print(f"{name:34} skipped: its peer is not installed")
@@ -42,10 +55,7 @@ def run_race(name: str, race: Race, repeats: int) -> bool:
     trial = {}
     for peer, work in race.peers.items():
         trial[peer], (theirs, their_errors) = timed(work)
-        gap = np.max(np.abs(theirs - estimates) / errors)
-        assert gap < ESTIMATE_TOLERANCE, f"{name}: {peer} differs by {gap:.3g} standard errors"
-        if their_errors is not None:
-            np.testing.assert_allclose(their_errors, errors, rtol=SE_TOLERANCE, err_msg=peer)
+        require_agreement(f"{name}: {peer}", estimates, errors, theirs, their_errors)
         if len(race.peers) > 1 and trial[peer] < SLOW:
             trial[peer] = timed(work)[0]
     peer = min(trial, key=trial.get)
@@ -55,6 +65,7 @@ def run_race(name: str, race: Race, repeats: int) -> bool:
         for _ in range(repeats)
     ]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    theirs *= race.scale
     ratio = theirs / ours
     verdict = "" if ratio >= race.target else "  BELOW TARGET"
     print(

@@ -6,6 +6,7 @@ from jaxlik.comparison import backward, compare, lr_test
 from jaxlik.errors import DataError, Error, FitWarning, ModelError
 from jaxlik.families import Family
 from jaxlik.fit import Fit
+from jaxlik.fits import Fits
 from jaxlik.loading import load
 from jaxlik.model import Model
 from jaxlik.models.glm import glm
@@ -20,6 +21,7 @@ __all__ = [
     "Family",
     "Fit",
     "FitWarning",
+    "Fits",
     "Model",
     "ModelError",
     "backward",

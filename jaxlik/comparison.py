@@ -6,12 +6,18 @@ import pandas as pd
 
 from jaxlik.errors import ModelError
 from jaxlik.fit import Fit, announced
+from jaxlik.fits import Fits
 from jaxlik.inference import selection, tests
 from jaxlik.inference.comparability import require_same_data
 from jaxlik.inference.outcome import TestResult
 
 
 def _require_fits(*fits: object) -> None:
+    if any(isinstance(fit, Fits) for fit in fits):
+        raise ModelError(
+            "This takes single fits. For many at once, use fits.test(..., method='lr'), or "
+            "fits.aic."
+        )
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ModelError("This takes fits. Call .fit(data) on each model first.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class Error(ValueError):
@@ -9,7 +10,11 @@ class Error(ValueError):
 
 
 class DataError(Error):
-    """The data cannot be used as given."""
+    """The data cannot be used as given. `rows` holds all the positions at fault, if some are."""
+
+    def __init__(self, message: str, rows: Any = None) -> None:
+        super().__init__(message)
+        self.rows = rows
 
 
 class ModelError(Error):

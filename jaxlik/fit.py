@@ -14,7 +14,7 @@ import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
-from jaxlik.errors import Error, FitWarning, ModelError
+from jaxlik.errors import Error, FitWarning
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.explanation import explain
 from jaxlik.estimation.fitting import Solution
@@ -187,31 +187,16 @@ class Fit:
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """By label: `estimate`, `se`, `z`, `pvalue`, and the Wald limits `lower` and `upper`."""
-        estimate, se, (low, high), dof = (
-            self._entries,
-            self._errors,
-            self._layout.limits,
-            self._solution.covariance.dof,
-        )
-        z = np.divide(
-            estimate, se, out=np.full(len(se), np.nan), where=(low < 0) & (high > 0) & (se > 0)
-        )
-        limits = intervals.wald_limits(
-            estimate, se, intervals.critical_value(level, dof), low, high
-        )
-        values = np.column_stack([estimate, se, z, intervals.two_sided(z, dof), *limits])
+        limits, dof = self._layout.limits, self._solution.covariance.dof
         return pd.DataFrame(
-            values, self.labels, ["estimate", "se", "z", "pvalue", "lower", "upper"]
+            intervals.wald_columns(self._entries, self._errors, limits, level, dof), self.labels
         )
 
     def confint(
         self, labels: str | Iterable[str] | None = None, level: float = 0.95, method: str = "wald"
     ) -> pd.DataFrame:
         """`lower` and `upper`, by "wald" or "profile", for some labels or parameters, or all."""
-        if labels is not None and not isinstance(labels, Iterable):
-            raise ModelError(f"confint takes labels first. For a level, write level={labels!r}.")
-        names = self.labels if labels is None else [labels] if isinstance(labels, str) else labels
-        positions = [i for name in names for i in self._layout.positions(name)]
+        positions = intervals.positions_of(self._layout, labels)
         if not intervals.is_profile(method):
             return self.table(level).iloc[positions, -2:]
         chosen = [self._layout.labels[i] for i in positions]

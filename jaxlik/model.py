@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
 from jaxlik.errors import ModelError
@@ -14,6 +15,7 @@ from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit, announced
 from jaxlik.inference.evaluation import Evaluation
+from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import checked_specs
 
 
@@ -110,6 +112,42 @@ class Model:
         solution = fitting.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
         return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
+
+    def fit_many(
+        self,
+        data: Any = None,
+        by: Any = None,
+        *,
+        each: Mapping[str, Any] | None = None,
+        start: Any = None,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        precision_weights: Any = None,
+        method: Any = "newton",
+        missing: str = "raise",
+        max_iter: int | None = None,
+    ) -> fits.Fits:
+        """Fit each group of a long table, or each row of some arrays. Failures share one warning.
+
+        Args:
+            data: As for `fit`. With `each`, the columns that all the fits share.
+            by: The column that names each row's group, a list of such, or an array.
+            each: Columns with a leading axis for the fits, such as `{"y": Y}`.
+            start: As for `fit`. A value with one more axis has a row for each fit.
+            missing: With "raise", a fit that has a gap is `invalid`; "drop" leaves out the row.
+        """
+        kinds = {
+            "weights": weights,
+            "sampling_weights": sampling_weights,
+            "precision_weights": precision_weights,
+        }
+        solutions = fit_many(
+            self._definition, data, by, each, start, kinds, Options(method, max_iter), missing
+        )
+        result = fits.Fits(solutions)
+        return fits.announced(
+            result.with_cov("sandwich") if solutions.cohort.template.rows.sampling else result
+        )
 
     def check(
         self,

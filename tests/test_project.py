@@ -15,6 +15,7 @@ LAYERS = [
     *(
         "errors",
         "arrays",
+        "device",
         "record",
         "progress",
         "plotting",
@@ -32,6 +33,8 @@ LAYERS = [
         "storage",
         "summary",
         "fit",
+        "many",
+        "fits",
         "comparison",
         "model",
         "models",

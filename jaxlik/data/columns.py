@@ -63,6 +63,8 @@ Column: TypeAlias = Any  # an array of numbers, or a Factor
 
 def read_column(name: str, values: Any) -> Column:
     """Numbers keep their type and memory where they can; a missing number is NaN."""
+    if isinstance(values, Factor):
+        return values
     if scipy.sparse.issparse(values):
         raise DataError(f"Column {name!r} is a sparse matrix. Pass its .toarray(), or a factor.")
     if isinstance(values, pd.DataFrame):

@@ -100,7 +100,9 @@ def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
     return reduce(np.add, offsets) if offsets else None
 
 
-def build_design(formula: Formula, table: Table, most: int, like: Design | None = None) -> Design:
+def build_design(
+    formula: Formula, table: Table, most: int, like: Design | None = None, dense: bool = False
+) -> Design:
     """At most `most` columns. With `like`, levels and knots are as that design learned them."""
     state: dict[str, Any] = {} if like is None else dict(like.state)
     expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
@@ -128,7 +130,9 @@ def build_design(formula: Formula, table: Table, most: int, like: Design | None 
             combinations = product(*(coding.names for coding in reversed(codings)))
             names += [":".join(reversed(each)) or "Intercept" for each in combinations]
         terms[term.name] = range(first, len(names))
-    pieces = _pieces(products, len(table), len(names))
+    pieces = _pieces(
+        products, len(table), len(names), dense or len(table) * len(names) <= _SMALL_CELLS
+    )
     return Design(formula, tuple(names), terms, pieces, coded, contrasts, state)
 
 
@@ -140,8 +144,8 @@ def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:
         table.require_finite(f"The term {expression!r}", values)
         return result
     if values.codes.min() < 0:
-        row = table.position(int(values.codes.argmin()))
-        raise DataError(f"The term {expression!r} has no value in row {row}.")
+        rows = table.position(np.flatnonzero(values.codes < 0))
+        raise DataError(f"The term {expression!r} has no value in row {rows[0]}.", rows)
     return Evaluated(values.used(), contrasts=result.contrasts)
 
 
@@ -206,9 +210,8 @@ def _width(codings: Sequence[_Coding]) -> int:
 
 
 def _pieces(
-    products: list[tuple[int, list[_Coding]]], rows: int, width: int
+    products: list[tuple[int, list[_Coding]]], rows: int, width: int, small: bool
 ) -> tuple[DensePiece | CodedPiece, ...]:
-    small = rows * width <= _SMALL_CELLS
     pieces: list[DensePiece | CodedPiece] = []
     columns: dict[int, Numbers] = {}
     codes: list[Numbers] = []

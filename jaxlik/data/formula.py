@@ -114,6 +114,16 @@ def refuse_column_statistics(formula: Formula) -> None:
                 )
 
 
+def refuse_statistics_across_fits(expression: str) -> None:
+    if _STATISTIC.search(text := _masked(expression)) or re.search(
+        r"\b(scale|center|standardize)\(", text
+    ):
+        raise ModelError(
+            f"{expression!r} depends on a whole column, which could be one fit's or all of "
+            "theirs. Compute it beforehand."
+        )
+
+
 def _outside_calls(text: str) -> str:
     """The text with whatever stands in brackets or braces removed."""
     while (shorter := re.sub(r"\([^()]*\)|\{[^{}]*\}", "#", text)) != text:

@@ -24,7 +24,8 @@ def event_indicator(name: str, factor: Factor) -> tuple[Floats, str]:
 
 def require(fine: Mask, what: str, shown: Floats, rule: str, table: Table) -> None:
     if not np.all(fine):
-        row = np.argmin(fine)
+        rows = np.flatnonzero(~fine)
         raise DataError(
-            f"{what} is {shown[row]:g} in row {table.position(row)}, but must be {rule}."
+            f"{what} is {shown[rows[0]]:g} in row {table.position(rows[0])}, but must be {rule}.",
+            table.position(rows),
         )

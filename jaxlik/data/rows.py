@@ -38,16 +38,18 @@ def select_rows(
     """`names` are all the columns that will be read."""
     if missing not in _POLICIES:
         raise ModelError(unknown("choice of missing=", missing, _POLICIES))
-    notes = []
+    notes, given = [], table
     if gaps := {name: gap for name in names if (gap := table.missing(name)) is not None}:
         incomplete = reduce(np.logical_or, gaps.values())
-        empty = table.origin.empty(incomplete) if ignore_empty else np.zeros_like(incomplete)
+        empty = table.empty(incomplete) if ignore_empty else np.zeros_like(incomplete)
         gaps = {name: gap & ~empty for name, gap in gaps.items() if (gap & ~empty).any()}
         if gaps and missing == "raise":
             name, gap = next(iter(gaps.items()))
             raise DataError(
-                f"Column {name!r} has no value in row {gap.argmax()} ({_rows(gap.sum())} in all). "
-                "Fill the gaps, or pass missing='drop' to leave out incomplete rows."
+                f"Column {name!r} has no value in row {table.position(gap.argmax())} "
+                f"({_rows(gap.sum())} in all). "
+                "Fill the gaps, or pass missing='drop' to leave out incomplete rows.",
+                table.position(np.flatnonzero(gap)),
             )
         if empty.any():
             notes.append(f"{_rows(empty.sum())} ignored: empty in every column")
@@ -59,7 +61,10 @@ def select_rows(
         notes.append(f"{_rows((values == 0).sum())} left out: weight zero")
         table, values = table.subset(values > 0), values[values > 0]
     if not len(table):
-        raise DataError("; ".join(["The data have no rows to fit", *notes]) + ".")
+        raise DataError(
+            "; ".join(["The data have no rows to fit", *notes]) + ".",
+            given.position(np.arange(len(given))),
+        )
     if values is not None and weights and weights.sampling:
         notes.append(f"Sampling weights {weights.expression}, scaled to a mean of one")
         return Rows(table, values / values.mean(), True, tuple(notes))
@@ -78,7 +83,8 @@ def _checked(weights: Weights, table: Table) -> Floats:
             row = wrong.argmax()
             raise DataError(
                 f"The weight {weights.expression!r} is {values[row]} in row "
-                f"{table.position(row)}. {reason}"
+                f"{table.position(row)}. {reason}",
+                table.position(np.flatnonzero(wrong)),
             )
 
     refuse(values < 0, "Weights cannot be negative.")

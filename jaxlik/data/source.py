@@ -171,18 +171,6 @@ class Source:
         )
         return replace(self, geometry=geometry, blocks=tuple(map(put, self.blocks, self.rows)))
 
-    def with_variants(self, values: Numbers) -> "Source":
-        """Each block gets one more buffer: its rows of `values`, which is variants by rows."""
-
-        def put(block: Block, rows: range | Indices) -> Block:
-            length = self.geometry.chunk * 2 ** math.ceil(
-                math.log2(max(len(rows) / self.geometry.chunk, 1))
-            )
-            part = values.take(np.pad(rows, (0, length - len(rows)), "edge"), axis=1)
-            return Block((*block.buffers, jax.device_put(part)), block.header)
-
-        return replace(self, blocks=tuple(map(put, self.blocks, self.rows)))
-
     def extended(self, kernel: Callable[[Block], Sequence[Array]]) -> "Source":
         """The source with more fields: a kernel's results, one number each for every row."""
 
@@ -277,12 +265,17 @@ def _view(field: Field, rows: range, capacity: int) -> tuple[Numbers, int]:
     return values.reshape(-1)[first:][: capacity * width + _SLACK], rows.start * width - first
 
 
+def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
+    """An empty array that JAX can share. Pages that stay unused cost nothing."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
 def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
     width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
     slack = 0 if isinstance(field.values, Stack) else _SLACK
-    size = (geometry.capacity * width + slack) * field.storage.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)  # pages that stay unused cost nothing
-    buffer = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(field.storage)
+    buffer = aligned((geometry.capacity * width + slack,), field.storage)
     used = buffer[: chunks * geometry.chunk * width]
     if padding := chunks * geometry.chunk - len(rows):
         # A real row at weight zero: a row of zeros could make derivatives NaN.

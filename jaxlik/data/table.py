@@ -66,6 +66,9 @@ class Origin:
             values = self.fetch(name)
             if not empty.any() or _is_scalar(values) or len(values) != len(empty):
                 continue
+            if isinstance(values, Factor):
+                empty &= values.codes < 0
+                continue
             cells = pd.DataFrame(np.asarray(values)[empty].reshape(empty.sum(), -1), dtype=object)
             blank = cells.map(lambda cell: isinstance(cell, str) and not cell.strip())
             empty[empty] = (cells.isna() | blank).all(axis=1)
@@ -140,6 +143,14 @@ class Table:
             else pd.DataFrame(values, index, labels, copy=False)
         )
 
+    def empty(self, candidates: Mask) -> Mask:
+        """As `Origin.empty`, for the rows in use."""
+        if self.rows is None:
+            return self.origin.empty(candidates)
+        everywhere = np.zeros(len(self.origin), bool)
+        everywhere[self.rows] = candidates
+        return self.origin.empty(everywhere)[self.rows]
+
     def is_finite(self, values: Numbers) -> bool:
         """Whether numbers are all finite. Each array is scanned once."""
         if id(values) not in self._finite:
@@ -148,9 +159,11 @@ class Table:
 
     def require_finite(self, what: str, values: Numbers) -> None:
         if not self.is_finite(values):
-            where = tuple(np.argwhere(~np.isfinite(values))[0])
+            wrong = np.argwhere(~np.isfinite(values))
             raise DataError(
-                f"{what} is {values[where]} in row {self.position(where[0])}, but must be finite."
+                f"{what} is {values[tuple(wrong[0])]} in row {self.position(wrong[0, 0])}, but "
+                "must be finite.",
+                self.position(wrong[:, 0]),
             )
 
     def missing(self, name: str) -> Mask | None:

@@ -11,7 +11,7 @@ from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design, build_design, columns_of, total_offset
 from jaxlik.data.expressions import columns_read
 from jaxlik.data.formula import Formula
-from jaxlik.data.responses import event_indicator
+from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field, choose_geometry, load
 from jaxlik.data.table import Table, read_table
@@ -71,45 +71,67 @@ def bind(
     most: int = MOST_PARAMETERS,
     like: Iterable[Design] = (),
     levels: tuple[Any, ...] = (),
+    reserved: Iterable[str] = (),
 ) -> Problem:
-    """`most` bounds the number of parameters. `like` and `levels` are an earlier fit's coding."""
+    """`most` bounds the number of parameters. `like` and `levels` are an earlier fit's coding.
+
+    A dot in a formula does not stand for the `reserved` columns.
+    """
     require_float64()
     regression = definition.regression
     readings = {} if regression else discover(definition, table)
-    offsets = [spec.offset for spec in definition.specs.values() if isinstance(spec, Linear)]
-    expressions = [
-        weights and weights.expression,
-        None if regression else definition.response,
-        *offsets,
-    ]
-    names = [name for e in expressions if e for name in columns_read(e, table)]
-    special = {
-        n
-        for e in (regression.columns.values() if regression else ())
-        for n in columns_read(e, table)
-    }
-    others = [name for name in table.origin.names if name not in {*names, *special}]
-    if regression:
-        table, required = regression.required(table)
-        names = [*required, *names]
-    parsed = _parsed(definition, others)
-    if any(definition.response in term.factors for f in parsed.values() for term in f.terms):
-        raise ModelError(f"The response {definition.response!r} is among its own predictors.")
-    names += [*readings, *(name for f in parsed.values() for name in columns_of(f, table))]
-    rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
+    parsed = parse_formulas(definition, table, weights, reserved)
+    rows = select(definition, parsed, readings, table, weights, missing)
     if regression and regression.levels:
         definition = regression.with_levels(levels or regression.levels_in(rows.table))
-        parsed = _parsed(definition, others)
+        parsed = parse_formulas(definition, table, weights, reserved)
     return assemble(definition, parsed, readings, rows, most, like)
 
 
-def _parsed(definition: Definition, others: list[str]) -> dict[str, Formula]:
-    """`others` are the columns that a dot stands for."""
+def _beside_formulas(definition: Definition, table: Table, weights: Weights | None) -> list[str]:
+    """The columns that the weights and the offsets read."""
+    offsets = [spec.offset for spec in definition.specs.values() if isinstance(spec, Linear)]
+    return [
+        n for e in (weights and weights.expression, *offsets) if e for n in columns_read(e, table)
+    ]
+
+
+def select(
+    definition: Definition,
+    parsed: Mapping[str, Formula],
+    readings: Iterable[str],
+    table: Table,
+    weights: Weights | None,
+    missing: str,
+) -> Rows:
+    """The rows that have all that the model reads."""
+    table, names = (
+        definition.regression.required(table) if definition.regression else (table, [*readings])
+    )
+    names += _beside_formulas(definition, table, weights)
+    names += [name for formula in parsed.values() for name in columns_of(formula, table)]
+    return select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
+
+
+def parse_formulas(
+    definition: Definition, table: Table, weights: Weights | None, reserved: Iterable[str] = ()
+) -> dict[str, Formula]:
+    special = (
+        definition.regression.columns.values() if definition.regression else [definition.response]
+    )
+    taken = {
+        *reserved,
+        *_beside_formulas(definition, table, weights),
+        *(n for e in special if e for n in columns_read(e, table)),
+    }
+    others = [name for name in table.origin.names if name not in taken and not name.startswith("(")]
     parsed = {}
     for name, spec in definition.specs.items():
         if isinstance(spec, Linear):
             formula = formulas.parse(formulas.spell_out_dot(spec.formula, others))
             parsed[name] = formula.without_intercept() if spec.absorbed else formula
+    if any(definition.response in term.factors for f in parsed.values() for term in f.terms):
+        raise ModelError(f"The response {definition.response!r} is among its own predictors.")
     return parsed
 
 
@@ -122,16 +144,11 @@ def assemble(
     like: Iterable[Design] = (),
 ) -> Problem:
     table, learned = rows.table, {design.formula: design for design in like}
-    if definition.regression:
-        prepared = definition.regression.prepare(table)
-        columns = {name: Field(values) for name, values in prepared.columns.items()}
-        typical, notes = prepared.typical, prepared.notes
-    else:
-        (columns, notes), typical = read_columns(readings, table), {}
+    columns, notes = read_fields(definition, readings, table)
     # Without a penalty, a large design with a column for every row can only be a mistake.
     room = most if definition.penalty or learned else min(most, max(len(table) - 1, MOST_DENSE))
     designs = build_designs(definition, parsed, table, room, learned)
-    layout = lay_out(definition, designs, typical, rows)
+    layout = lay_out(definition, designs, {n: f.values for n, f in columns.items()}, rows.weights)
     if layout.size > most:
         raise ModelError(
             f"The model has {layout.size:,} parameters, and this method takes {most:,}. "
@@ -170,14 +187,26 @@ def build_designs(
     table: Table,
     room: int,
     learned: Mapping[Formula, Design],
+    dense: bool = False,
 ) -> Designs:
     built = {
-        f: build_design(f, table, room, learned.get(f)) for f in dict.fromkeys(parsed.values())
+        f: build_design(f, table, room, learned.get(f), dense)
+        for f in dict.fromkeys(parsed.values())
     }
     return {
         name: (built[f], total_offset(offsets_of(definition, name, f), table))
         for name, f in parsed.items()
     }
+
+
+def read_fields(
+    definition: Definition, readings: Mapping[str, Reading], table: Table
+) -> tuple[dict[str, Field], tuple[str, ...]]:
+    """The density's `d`, and notes for the summary."""
+    if definition.regression is None:
+        return read_columns(readings, table)
+    columns, notes = definition.regression.prepare(table)
+    return {name: Field(values) for name, values in columns.items()}, notes
 
 
 def read_columns(
@@ -191,6 +220,11 @@ def read_columns(
             notes.append(note)
         else:
             table.require_finite(f"Column {name!r}", table.matrix(name))
+            if reading.dtype is not np.float64 and column.ndim == 1:
+                rule = "a whole number" if reading.dtype is np.int64 else "0 or 1"
+                require(
+                    column.astype(reading.dtype) == column, f"Column {name!r}", column, rule, table
+                )
         # A vector is cheap to keep, and comparing two fits needs it as it was.
         fields[name] = Field(
             np.array(column, reading.dtype) if column.ndim == 1 else column, reading.dtype

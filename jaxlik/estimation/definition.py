@@ -15,13 +15,6 @@ RowFunction = Callable[[Any, Any], Any]
 TRIALS, ENTRY, LOWER, UPPER, STOP = "(trials)", "(entry)", "(lower)", "(upper)", "(event)"
 
 
-@dataclass(frozen=True)
-class Prepared:
-    columns: dict[str, Floats]  # the `d` of the density
-    typical: Mapping[str, Any]  # a natural-scale start for some parameters
-    notes: tuple[str, ...] = ()  # for the summary
-
-
 class Regression(Protocol):
     """A built-in model: its way from a user's table to the columns that its density reads."""
 
@@ -71,7 +64,11 @@ class Regression(Protocol):
     ) -> tuple["Definition", Mapping[str, Floats]]:
         """If censored by row: a model that draws the censoring too, and the columns it needs."""
 
-    def prepare(self, table: Table) -> Prepared: ...
+    def prepare(self, table: Table) -> tuple[dict[str, Floats], tuple[str, ...]]:
+        """The `d` of the density, and notes for the summary."""
+
+    def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
+        """Natural-scale starts for some parameters, from those columns, along their last axis."""
 
     def with_terms(self, right: str) -> "Definition": ...
 
@@ -105,6 +102,10 @@ class Definition:
     @property
     def levels(self) -> tuple[Any, ...]:
         return self.regression.levels if self.regression else ()
+
+    @property
+    def unimodal(self) -> bool:
+        return bool(self.regression and self.regression.unimodal)
 
     def require(self, purpose: str, *options: str) -> Any:
         """The first of these options, if the model has them all."""

@@ -22,6 +22,7 @@ class Status(StrEnum):
     NONSMOOTH = "nonsmooth"
     STALLED = "stalled"
     MAX_ITER = "max_iter"
+    INVALID = "invalid"  # among many fits, one whose data or start could not be used
 
 
 class Cause(Enum):
@@ -42,12 +43,16 @@ class Spread(NamedTuple):
     weak: Floats
     at_limit: Indices = np.zeros(0, np.intp)  # nothing that depends on these has a variance
 
+    @staticmethod
+    def is_sound(root: Floats, moved: Floats) -> Mask:
+        """From functions' slopes along the regular directions, and along the weak ones."""
+        return np.vecdot(moved, moved) <= SHARE * np.vecdot(root, root)
+
     def of(self, jacobian: Any) -> tuple[Floats, Mask]:
         """A root of some functions' covariance, and which of them have no standard error."""
         with np.errstate(all="ignore"):
             root, moved = jacobian @ self.regular, jacobian @ self.weak
-            variances = np.einsum("ij,ij->i", root, root)
-            sound = np.einsum("ij,ij->i", moved, moved) <= SHARE * variances
+            sound = self.is_sound(root, moved)
         if len(self.at_limit):
             sound &= abs(jacobian[:, self.at_limit]).sum(axis=1) == 0
         return root, ~sound

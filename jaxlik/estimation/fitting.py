@@ -184,5 +184,5 @@ def _workload(problem: Problem) -> Workload:
         len(problem.rows.table),
         problem.rows.nobs,
         cost,
-        bool(problem.definition.regression and problem.definition.regression.unimodal),
+        problem.definition.unimodal,
     )

@@ -1,10 +1,11 @@
 """Tells why a maximum has weak directions, by moving along them."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
 from jaxlik.estimation.frame import Frame, frame_at, is_quadratic, without_drift
 from jaxlik.estimation.regularity import is_settled, whitener
@@ -17,7 +18,7 @@ from jaxlik.parameters.layout import Constraints
 _NEGLIGIBLE = 1e-6  # a change in the log-likelihood
 
 
-def negligible(value: float) -> float:
+def negligible(value: Numbers) -> Numbers:
     return _NEGLIGIBLE + 1e-12 * abs(value)
 
 
@@ -76,28 +77,49 @@ def _rises_along_a_curve(objective: Objective, run: Run, move: Floats, limited: 
     return falls == [True, False]
 
 
+def limits_reached(
+    change: Callable[[Floats, Mask], Floats],
+    theta: Floats,
+    move: Floats,
+    tolerance: Numbers,
+    constraints: Constraints,
+) -> tuple[Mask, Floats, Mask]:
+    """For some runaways: which are at a boundary, their moves there, and which parameters are.
+
+    `change(points, which)` is that of the likelihood, for the runaways in the mask.
+    """
+    lengths = np.abs(move) * constraints.limited
+    limits = (lengths > 1e-2 * lengths.max(axis=1, keepdims=True)) & (move * theta > 0)
+    only, apart, reached = move * limits, limits & ~constraints.shares, limits.any(axis=1)
+    # Two that can only run off together, as a Michaelis-Menten curve's do, reach no limit.
+    for index in np.flatnonzero(apart.any(axis=0))[:20]:
+        alone = change(
+            theta + only * (np.arange(theta.shape[1]) == index), reached & apart[:, index]
+        )
+        reached &= ~apart[:, index] | (alone > -tolerance)
+    reached &= change(theta + only, reached) > -tolerance
+    reached &= ~(change(theta - only, reached) > -tolerance)
+    # Towards a limit that makes sense, the likelihood closes in as a power of the parameter.
+    # Under separation it does so exponentially, and a step back of a factor e^3 is a cliff.
+    far = (np.abs(theta) * limits).max(axis=1) > 15
+    back = theta - 3 * only / (np.abs(only).max(axis=1, keepdims=True) + 1e-300)
+    return reached & (far | (change(back, reached & ~far) > -tolerance - 0.01)), only, apart
+
+
 def _runaway(
     objective: Objective, run: Run, spread: Spread, move: Floats, constraints: Constraints
 ) -> Estimate:
-    size, theta, constrained = len(move), run.theta, constraints.limited
-    floor = run.expansion.value - negligible(run.expansion.value)
+    size, theta, top = len(move), run.theta, run.expansion.value
 
-    def value(at: Floats) -> float:
-        return objective.expand(at, False).value
+    def change(points: Floats, which: Mask) -> Floats:
+        return np.array([objective.expand(points[0], False).value - top if which[0] else np.nan])
 
-    limits = constrained & (np.abs(move) > 1e-2 * np.abs(move[constrained]).max(initial=0))
-    limits &= move * theta > 0
-    only = move * limits
-    # Two that can only run off together, as a Michaelis-Menten curve's do, reach no limit.
-    apart = np.flatnonzero(limits & ~constraints.shares)
-    alone = all(value(theta + only * (np.arange(size) == index)) > floor for index in apart[:20])
-    if limits.any() and alone and value(theta + only) > floor and not value(theta - only) > floor:
-        # Towards a limit that makes sense, the likelihood closes in as a power of the parameter.
-        # Under separation it does so exponentially, and a step back of a factor e^3 is a cliff.
-        back = theta - 3 * only / np.abs(only).max()
-        if value(back) > floor - 0.01 or np.abs(theta[limits]).max() > 15:
-            spread = spread._replace(at_limit=apart)
-            return verdict(run, Status.BOUNDARY, spread, direction=only)
+    reached, only, apart = limits_reached(
+        change, theta[None], move[None], negligible(top), constraints
+    )
+    if reached[0]:
+        spread = spread._replace(at_limit=np.flatnonzero(apart))
+        return verdict(run, Status.BOUNDARY, spread, direction=only[0])
     # Directions that are weak even where the estimate has not yet run off are unidentified.
     behind = objective.expand(theta - move, True)
     rank = len(frame_at(objective, theta - move, behind).signs) if behind.finite else size

@@ -6,11 +6,12 @@ A slope that dies away as a power of the parameter means a boundary. One that st
 that the likelihood has no bound.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Indices, Mask
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
 from jaxlik.estimation.regularity import regular_basis
 from jaxlik.optimize import loop
@@ -45,14 +46,30 @@ def may_be_noise(
     objective: Objective, theta: Floats, start: Floats, basis: Floats, limited: Mask
 ) -> bool:
     """Whether a seemingly regular maximum could be one that rounding made on the way to a limit."""
-    if (np.einsum("ij,ij->i", basis[limited], basis[limited]) > 100).any():
-        return True  # it is within a tenth of a standard error of the limit
-    for index in np.flatnonzero(limited & (np.abs(theta - start) > 1.5 * FAR))[:10]:
-        back = np.sign(theta - start) * (np.arange(len(theta)) == index)
-        near, far = (objective.expand(theta - k * back, False).value for k in (FAR, FAR + 2))
-        if abs(near - far) < 0.5:
-            return True  # a true maximum does not stand on a plateau
-    return False
+
+    def values(points: Floats, _: Indices) -> Floats:
+        return np.array([objective.expand(point, False).value for point in points])
+
+    return bool(may_be_noise_in_bulk(values, theta[None], start[None], basis[None], limited)[0])
+
+
+def may_be_noise_in_bulk(
+    values: Callable[[Floats, Indices], Floats],
+    theta: Floats,
+    start: Floats,
+    basis: Floats,
+    limited: Mask,
+) -> Mask:
+    """`values(points, which)` are those of some of the fits."""
+    # It is within a tenth of a standard error of the limit.
+    noisy = (np.vecdot(basis[:, limited], basis[:, limited]) > 100).any(axis=1)
+    moved = limited & (np.abs(theta - start) > 1.5 * FAR) & ~noisy[:, None]
+    for index in np.flatnonzero(moved.any(axis=0))[:10]:
+        which = np.flatnonzero(moved[:, index])
+        back = np.sign(theta - start)[which] * (np.arange(len(limited)) == index)
+        near, far = (values(theta[which] - k * back, which) for k in (FAR, FAR + 2))
+        noisy[which] |= np.abs(near - far) < 0.5  # a true maximum does not stand on a plateau
+    return noisy
 
 
 def steadily_rising(objective: Objective, run: Run, start: Floats, logged: Mask) -> Mask:

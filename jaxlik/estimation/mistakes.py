@@ -32,8 +32,7 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
             "The density applies ~ or ^ to an integer, which works on its bits. Write d.x == 0, "
             "or d.x ** 2."
         )
-    varied = predictors + tuple(node for node, _ in plan.slots)
-    if not (nodes := audit.lookups(plan.graph, columns, varied, plan.joint)):
+    if not (nodes := lookups_in(likelihood)):
         return
     # At a start of zeros, a wrong entry could be multiplied away.
     jittered = theta + 1e-3 * (np.abs(theta) + 1e-3) * np.random.default_rng(0).uniform(
@@ -55,6 +54,12 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
             f"{names}. Codes must run "
             "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes."
         )
+
+
+def lookups_in(likelihood: Likelihood) -> tuple[Node, ...]:
+    plan = likelihood.plan
+    varied = tuple(node for node, _ in (*plan.predictors, *plan.slots))
+    return audit.lookups(plan.graph, tuple(node for node, _ in plan.columns), varied, plan.joint)
 
 
 def _closes_over_data(problem: Problem, likelihood: Likelihood) -> bool:

@@ -13,11 +13,11 @@ from jaxlik.estimation.flatness import negligible
 from jaxlik.estimation.regularity import scale_of
 from jaxlik.estimation.solve import is_better
 from jaxlik.estimation.target import Target
-from jaxlik.optimize.batch import newton_many
+from jaxlik.likelihood.batch import capacity_for
 from jaxlik.optimize.trust_region import Settings
 
 _BATCH_PASSES = 200  # the few starts that need more are finished one by one
-_BATCH_CELLS = 2**22  # starts times parameters squared
+_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +67,11 @@ def distinct_ends(
 ) -> tuple[End, ...]:
     """The best end comes first. `finish(start, reached)` ends a climb and gives its verdict."""
     ends = [first]
-    batches = (
-        np.array_split(points, 1 + points.size * points.shape[1] // _BATCH_CELLS)
-        if len(points)
-        else []
-    )
-    for batch in batches:
-        state = newton_many(target.expand_many, batch, _BATCH_PASSES, Settings())
-        for start, theta, value in zip(batch, state.theta, state.value, strict=True):
+    capacity, free = min(capacity_for(points.shape[1], 0), _AT_ONCE), np.ones(points.shape[1], bool)
+    for first_row in range(0, len(points), capacity):
+        ids = np.arange(len(batch := points[first_row : first_row + capacity]))
+        state = target.many(capacity).climb(batch, ids, free, _BATCH_PASSES, Settings()).state
+        for start, theta, value in zip(batch, state.theta[ids], state.value[ids], strict=True):
             known = _among(ends, theta, value, None)
             if known is None:
                 estimate = finish(start, theta)

@@ -8,14 +8,15 @@ standard error. So one more score is computed, that far away, and compared with 
 import numpy as np
 import scipy.linalg
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Numbers
+from jaxlik.optimize.definite import MOST_ELIMINATED
 from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import resolution
 
 PROBE = 1e-4  # standard errors
 AGREEMENT = 0.01
 _SETTLED = 1e-9  # the largest decrement at an estimate
-_WELL_CONDITIONED = 1e4
+WELL_CONDITIONED = 1e4
 _WORST_CONDITION = 1e7  # of the scaled information; its inverse then keeps nine digits
 
 
@@ -74,33 +75,61 @@ def regular_basis(
     _, score, information = expansion
     if information is None or not expansion.finite or (basis := whitener(information)) is None:
         return None
-    curvatures = np.diag(information)
-    floor = resolution(theta, curvatures)
     with np.errstate(all="ignore"):
-        inflation = np.einsum("ij,ij->i", basis, basis) * curvatures
-        if not (
-            inflation.max() < _WORST_CONDITION and is_settled(np.sum((score @ basis) ** 2), floor)
-        ):
+        if not is_plain(theta, score, information, basis):
             return None
-        if probe_length(floor) > PROBE:
-            return None
-        if before is not None and inflation.max() < _WELL_CONDITIONED:
-            move, change = (before[0] - theta) @ information @ basis, (score - before[1]) @ basis
-            length = np.abs(move).max()
-            if (
-                PROBE / 10 < length < 100 * PROBE
-                and np.abs(change - move).max() < AGREEMENT * length
+        if before is not None and inflation_of(information, basis) < WELL_CONDITIONED:
+            move = (before[0] - theta) @ information @ basis
+            if PROBE / 10 < np.abs(move).max() < 100 * PROBE and agrees(
+                move, score - before[1], basis
             ):
                 return basis
         move = PROBE * random_signs(len(theta))
-        change = (score - objective.expand(theta + basis @ move, False).score) @ basis
-        return basis if np.abs(change - move).max() < AGREEMENT * PROBE else None
+        return (
+            basis
+            if agrees(move, score - objective.expand(theta + basis @ move, False).score, basis)
+            else None
+        )
 
 
-def are_definite(matrices: Floats) -> Mask:
-    finite = np.isfinite(matrices).all(axis=(1, 2))
-    try:
-        np.linalg.cholesky(matrices)  # all at once, and far cheaper than their eigenvalues
-    except np.linalg.LinAlgError:
-        return finite & (np.linalg.eigvalsh(np.nan_to_num(matrices, posinf=0, neginf=0))[:, 0] > 0)
-    return np.asarray(finite)
+# These three take one point or many, on the host or in compiled code.
+
+
+def inflation_of(information: Numbers, basis: Numbers) -> Numbers:
+    """The largest factor by which the other parameters inflate one's variance."""
+    return ((basis * basis).sum(axis=-1) * information.diagonal(0, -2, -1)).max(axis=-1)
+
+
+def is_plain(theta: Numbers, score: Numbers, information: Numbers, basis: Numbers) -> Numbers:
+    """Whether the point is settled and well conditioned, and a probe would stand clear of noise."""
+    return (
+        (inflation_of(information, basis) < _WORST_CONDITION)
+        & (((score[..., None, :] @ basis) ** 2).sum(axis=(-2, -1)) <= _SETTLED)
+        & (resolution(theta, information.diagonal(0, -2, -1)) <= (PROBE * AGREEMENT / 3) ** 2)
+    )
+
+
+def agrees(move: Numbers, fall: Numbers, basis: Numbers) -> Numbers:
+    """Whether the score's fall over a move along the basis is what the information forecast."""
+    return (
+        abs((fall[..., None, :] @ basis)[..., 0, :] - move).max(axis=-1)
+        < AGREEMENT * abs(move).max()
+    )
+
+
+def whiteners(matrices: Floats) -> Floats:
+    """As `whitener` for each matrix, with NaN for None."""
+    count, size, _ = matrices.shape
+    if size > MOST_ELIMINATED:
+        each = [whitener(matrix) for matrix in matrices]
+        return np.reshape(
+            [np.full((size, size), np.nan) if r is None else r for r in each], matrices.shape
+        )
+    rest, roots = np.moveaxis(matrices, 0, -1).copy(), np.repeat(np.eye(size)[..., None], count, 2)
+    with np.errstate(all="ignore"):
+        for k in range(size):
+            factors = rest[k, k + 1 :] / rest[k, k]
+            rest[k + 1 :, k + 1 :] -= rest[k + 1 :, k, None] * factors
+            roots[: k + 1, k + 1 :] -= roots[: k + 1, k, None] * factors
+            roots[:, k] /= np.sqrt(np.where(rest[k, k] > 0, rest[k, k], np.nan))
+    return np.moveaxis(roots, -1, 0).copy()

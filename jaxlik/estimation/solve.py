@@ -25,7 +25,7 @@ from jaxlik.optimize.trust_region import Settings
 from jaxlik.parameters.layout import Constraints
 
 # Where the first path goes astray, a second that starts with short steps often does not.
-_CAUTIOUS = (Settings(memory=0.0, reach=0.3, side=-1.0), Settings(memory=1.0, reach=0.01))
+CAUTIOUS = (Settings(memory=0.0, reach=0.3, side=-1.0), Settings(memory=1.0, reach=0.01))
 _MOST_SCANNED = 50
 
 
@@ -91,31 +91,32 @@ def solve(
 def _second_paths(
     objective: Objective, first: Estimate, start: Floats, limited: Mask
 ) -> Iterator[tuple[Floats, Settings]]:
-    yield from ((start, settings) for settings in _CAUTIOUS)
+    yield from ((start, settings) for settings in CAUTIOUS)
     if first.status not in (Status.UNIDENTIFIED, Status.NONSMOOTH) or len(start) > _MOST_SCANNED:
         return
     # What is flat here may be a plateau, or a point of inflection.
     theta, units = first.theta, np.eye(len(start))
     flagged = np.flatnonzero(first.spread.of(units)[1])
-    lengths = np.where(limited, 1.0, np.where(theta == 0, 1.0, np.abs(theta)))
-    trials = [
-        theta + side * k * lengths * units[j]
-        for j in flagged
-        for side in (-1, 1)
-        for k in (2, 4, 7, 10, 15, 22, 30)
-    ]
-    trials += [
-        theta * np.where(units[j], 10.0**-k, 1)
-        for j in flagged
-        if not limited[j]
-        for k in range(1, 10)
-    ]
+    lengths = _lengths(theta, limited)
+    trials = [trial for index in flagged for trial in plateau_trials(theta, index, limited)]
     values = np.nan_to_num([objective.expand(trial, False).value for trial in trials], nan=-np.inf)
     if len(trials) and values.max() > first.value + 1000 * negligible(first.value):
         yield trials[values.argmax()], Settings()
     kick = first.spread.weak.sum(axis=1)
     for side in (1, -1) if first.status is Status.UNIDENTIFIED else ():
         yield theta + side * kick / np.abs(kick / lengths).max() / 2, Settings()
+
+
+def _lengths(theta: Floats, limited: Mask) -> Floats:
+    return np.where(limited | (theta == 0), 1.0, np.abs(theta))
+
+
+def plateau_trials(theta: Floats, index: int | np.intp, limited: Mask) -> list[Floats]:
+    """Points near and far in one coordinate, for one `theta` or for each row of it."""
+    unit = np.arange(len(limited)) == index
+    steps = [side * k for side in (-1, 1) for k in (2, 4, 7, 10, 15, 22, 30)]
+    shrunk = [] if limited[index] else [theta * np.where(unit, 10.0**-k, 1) for k in range(1, 10)]
+    return [*(theta + step * _lengths(theta, limited) * unit for step in steps), *shrunk]
 
 
 def _worth_retrying(estimate: Estimate, workload: Workload) -> bool:

@@ -8,42 +8,30 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.design import Design
-from jaxlik.data.rows import Rows
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.definition import Definition
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear, Value
 from jaxlik.parameters.transforms import Transform
 
+_NEUTRAL = dict.fromkeys(["inverse", "inverse_squared", "sqrt"], 1.0)  # at 0 they have no slope
 _MOST_SOLVED = 60  # coefficients; more start from zero if there is no intercept
 
 
 def lay_out(
     definition: Definition,
     designs: Mapping[str, tuple[Design, Floats | None]],
-    typical: Mapping[str, Any],
-    rows: Rows,
+    columns: Mapping[str, Any],
+    weights: Floats | None,
 ) -> Layout:
-    """`typical` are natural-scale values, from the data, that replace the declared starts."""
+    """A built-in's starts come from the `columns` of its density, if there are any."""
     specs, labels = {}, {}
     for name, spec in definition.specs.items():
         if isinstance(spec, Value):
-            start = np.array(typical.get(name, np.nan), float)
-            usable = name in typical and spec.transform.admits(start)
-            specs[name] = replace(spec, start=start) if usable else spec
+            specs[name] = spec
             continue
-        design, offset = designs[name]
+        design = designs[name][0]
         start = _coefficients(name, spec, design)
-        if name in typical:
-            with np.errstate(all="ignore"):
-                level = spec.link.forward(np.float64(typical[name])) - _level(
-                    offset, spec, rows.weights
-                )
-            start += (
-                _constant(design, len(rows.table)) * (level - start.sum())
-                if np.isfinite(level)
-                else 0.0
-            )
         specs[name] = Value(Transform(start.shape), start)
         labels[name] = [f"{name}.{column}" for column in design.names]
         if spec.main and not (definition.levels and not spec.absorbed):  # not one for each level
@@ -51,10 +39,59 @@ def lay_out(
     log_links = [
         n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
     ]
+    layout = Layout(specs, labels, log_links)
+    if definition.regression is None or not columns:
+        return layout
+    rows = len(columns[str(definition.response)])
+    constants = {name: constant_of(design, rows) for name, (design, _) in designs.items()}
+    offsets = {name: offset for name, (_, offset) in designs.items()}
+    entries = typical_entries(definition, layout, constants, columns, offsets, weights)
+    specs = {
+        n: replace(b.spec, start=b.spec.transform.from_entries(entries[b.labelled]))
+        for n, b in layout.blocks.items()
+    }
     return Layout(specs, labels, log_links)
 
 
-def _constant(design: Design, rows: int) -> Floats:
+def typical_entries(
+    definition: Definition,
+    layout: Layout,
+    constants: Mapping[str, Floats],
+    columns: Mapping[str, Floats],
+    offsets: Mapping[str, Floats | None],
+    weights: Floats | None,
+) -> Floats:
+    """A built-in's start for each label. Rows are along the last axis, so fits may be many."""
+    assert definition.regression is not None
+    typical, fits = (
+        definition.regression.typical(columns),
+        columns[str(definition.response)].shape[:-1],
+    )
+    entries = np.empty((*fits, len(layout.labels)))
+    with np.errstate(all="ignore"):
+        for name, spec in definition.specs.items():
+            if isinstance(spec, Linear):
+                level = spec.link.forward(np.float64(typical.get(name, np.nan))) - _level(
+                    offsets[name], spec, weights
+                )
+                value = (
+                    constants[name]
+                    * np.where(np.isfinite(level), level, _NEUTRAL.get(spec.link.name, 0.0))[
+                        ..., None
+                    ]
+                )
+            else:
+                value = np.asarray(typical.get(name, np.nan), float)
+                value = value[..., None] if not spec.start.ndim else value
+                admitted = np.isfinite(spec.transform.unconstrain(value)).all(
+                    axis=-1, keepdims=True
+                )
+                value = np.where(admitted, value, spec.start)
+            entries[..., layout.blocks[name].labelled] = value
+    return entries
+
+
+def constant_of(design: Design, rows: int) -> Floats:
     """The coefficients that come nearest to making the predictor one in every row."""
     if "Intercept" in design.terms or len(design.names) > _MOST_SOLVED:
         return np.array([name == "Intercept" for name in design.names], float)
@@ -63,24 +100,20 @@ def _constant(design: Design, rows: int) -> Floats:
     return np.linalg.lstsq(sample / lengths, np.ones(len(sample)), rcond=1e-8)[0] / lengths
 
 
-def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> float:
+def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> Any:
     """The constant that an offset amounts to."""
     if offset is None:
         return 0.0
     if spec.link.name != "log":
-        return float(np.average(offset, weights=weights))
-    return float(offset.max() + np.log(np.average(np.exp(offset - offset.max()), weights=weights)))
+        return np.average(offset, -1, weights)
+    top = offset.max(axis=-1, keepdims=True)
+    return top[..., 0] + np.log(np.average(np.exp(offset - top), -1, weights))
 
 
 def _coefficients(name: str, spec: Linear, design: Design) -> Floats:
     start, given, intercept = np.zeros(len(design.names)), spec.start, "Intercept" in design.names
     if given is None:
-        # At zero these links have no value, or no slope.
-        given = (
-            {"Intercept": 1.0}
-            if spec.link.name in ("inverse", "inverse_squared", "sqrt") and intercept
-            else {}
-        )
+        given = {"Intercept": _NEUTRAL.get(spec.link.name, 0.0)} if intercept else {}
     if not isinstance(given, Mapping) and given.ndim == 0:
         given = dict.fromkeys(["Intercept"] if intercept else design.names, float(given))
     if isinstance(given, Mapping):

@@ -1,7 +1,7 @@
 """The objective of a fit: a likelihood and any penalty, frozen."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ from jaxlik.estimation.estimate import Estimate, no_spread
 from jaxlik.estimation.firth import Firth
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.regularity import whitener
+from jaxlik.estimation.settling import Objectives
+from jaxlik.likelihood.batch import side_by_side
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
@@ -83,28 +85,16 @@ class Target:
         likelihood = Likelihood(self.density.plan, self.density.constants, sample, cheap=False)
         return self.penalized(self._prepared(likelihood), size / source.count)
 
-    def expand_many(self, thetas: Floats) -> list[Floats]:
-        """The objective's value, score and information at each row of `thetas`."""
-        return self._many_penalized(self.likelihood.expand_many, thetas)
-
-    def _many_penalized(
-        self, expand: Callable[[Floats], list[Floats]], thetas: Floats, firths: Sequence[Firth] = ()
-    ) -> list[Floats]:
-        totals = expand(thetas)
-        if self.firth:
-            points = np.broadcast_to(thetas, totals[1].shape)
-            each = zip(firths or [self.firth] * len(points), points, strict=True)
-            parts = zip(*(firth.expand(theta, True) for firth, theta in each), strict=True)
-            return list(map(np.add, totals, map(np.array, parts)))
-        if not self.penalty:
-            return totals
-        return list(map(np.add, totals, self.penalty.expand_many(np.atleast_2d(thetas))))
-
-    def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
-        firth = self.firth if field == self.problem.wiring.weights else None
-        firths = [firth.with_counts(self._counts(row)) for row in values] if firth else ()
-        return partial(
-            self._many_penalized, self.density.over_variants(field, values), firths=firths
+    def many(self, capacity: int, values: Mapping[int, Floats] | None = None) -> Objectives:
+        """The objective for many members, which may have their own values of some fields."""
+        batch = side_by_side(self.density if values else self.likelihood, values or {}, capacity)
+        firth, weights = self.firth, (values or {}).get(self.problem.wiring.weights)  # type: ignore[arg-type]
+        if firth is None:
+            return Objectives(batch, self.penalty or None)
+        if weights is None:
+            return Objectives(batch, firth=lambda _: firth)
+        return Objectives(
+            batch, firth=[firth.with_counts(self._counts(row)) for row in weights].__getitem__
         )
 
     def on(self, problem: Problem) -> "Target":

@@ -10,7 +10,7 @@ from jax.scipy.special import digamma
 
 from jaxlik import special
 from jaxlik.arrays import Floats
-from jaxlik.families.law import Density, Tails, beyond, built_in
+from jaxlik.families.law import Density, Tails, beyond, built_in, positive_or, quartiles
 from jaxlik.parameters.views import logs
 from jaxlik.special import Pair, stirling_error
 from jaxlik.special.elementary import LOG_ROOT_TWO_PI
@@ -29,10 +29,6 @@ def _within(high: float, logpdf: Density, tails: Tails) -> dict[str, Any]:
         "logpdf": lambda y, p: jnp.where((y <= 0) | (y >= high), -jnp.inf, logpdf(inside(y), p)),
         "both_tails": lambda y, p: beyond(y <= 0, y >= high, *tails(inside(y), p)),
     }
-
-
-def _relative_variance(y: Floats) -> float:
-    return float(np.var(y / np.mean(y))) or 1.0
 
 
 def _gamma_half_deviance(y: Array, p: Any) -> Array:
@@ -63,7 +59,7 @@ gamma = built_in(
     variance=lambda p: p.mu**2,
     deviance=lambda y, p: 2 * _gamma_half_deviance(y, p),
     nodes=_gamma_nodes,
-    start=lambda y: {"mu": float(np.mean(y)), "shape": 1 / _relative_variance(y)},
+    start=lambda y: {"mu": y.mean(axis=-1), "shape": y.mean(axis=-1) ** 2 / y.var(axis=-1)},
     dispersion=("shape", -1),
     **_POSITIVE,
 )
@@ -110,7 +106,10 @@ inverse_gaussian = built_in(
     variance=lambda p: p.mu**3,
     deviance=_inverse_gaussian_deviance,
     nodes=_inverse_gaussian_nodes,
-    start=lambda y: {"mu": float(np.mean(y)), "dispersion": float(np.mean(1 / y) - 1 / np.mean(y))},
+    start=lambda y: {
+        "mu": y.mean(axis=-1),
+        "dispersion": (1 / y).mean(axis=-1) - 1 / y.mean(axis=-1),
+    },
     dispersion=("dispersion", 1),
     **_POSITIVE,
 )
@@ -145,9 +144,9 @@ def beta_sample(key: Array, p: Any) -> Array:
     return jnp.clip(jax.random.beta(key, *beta_shapes(p)), 1e-300, 1 - 1e-16)
 
 
-def _beta_start(y: Floats) -> dict[str, float]:
-    mean = float(np.mean(y))
-    return {"mu": mean, "precision": max(mean * (1 - mean) / (float(np.var(y)) or 0.01) - 1, 0.1)}
+def _beta_start(y: Floats) -> dict[str, Any]:
+    mean = y.mean(axis=-1)
+    return {"mu": mean, "precision": np.maximum(mean * (1 - mean) / y.var(axis=-1) - 1, 0.1)}
 
 
 beta = built_in(
@@ -178,9 +177,9 @@ def _t_nodes(p: Any) -> Pair:
     return points, weights / weights.sum()
 
 
-def _t_start(y: Floats) -> dict[str, float]:
-    low, middle, high = np.quantile(y, [0.25, 0.5, 0.75])
-    return {"mu": middle, "sigma": (high - low) / 1.48 or float(np.std(y)), "df": 4.0}
+def _t_start(y: Floats) -> dict[str, Any]:
+    low, middle, high = quartiles(y)
+    return {"mu": middle, "sigma": positive_or((high - low) / 1.48, y.std(axis=-1)), "df": 4.0}
 
 
 student_t = built_in(

@@ -73,8 +73,8 @@ def _binomial_variance(p: Any) -> Array:
     return jnp.exp(jnp.add(*logs(p, "mu"))) / trials_of(p)
 
 
-def _share(y: Floats) -> float:
-    return float(y.sum() + 0.5) / (len(y) + 1)
+def _share(y: Floats) -> Any:
+    return (y.sum(axis=-1) + 0.5) / (y.shape[-1] + 1)
 
 
 binomial = built_in(
@@ -147,8 +147,8 @@ def poisson_sample(key: Array, mean: Array) -> Array:
     )
 
 
-def _mean_count(y: Floats) -> float:
-    return max(float(y.sum()), 0.5) / len(y)
+def _mean_count(y: Floats) -> Any:
+    return np.maximum(y.sum(axis=-1), 0.5) / y.shape[-1]
 
 
 poisson = built_in(
@@ -194,9 +194,9 @@ def _negbin_sample(key: Array, p: Any) -> Array:
     return poisson_sample(first, p.mu * jax.random.gamma(second, p.theta) / p.theta)
 
 
-def _negbin_start(y: Floats) -> dict[str, float]:
+def _negbin_start(y: Floats) -> dict[str, Any]:
     mean = _mean_count(y)
-    return {"mu": mean, "theta": mean**2 / max(float(np.var(y)) - mean, mean / 4)}
+    return {"mu": mean, "theta": mean**2 / np.maximum(y.var(axis=-1) - mean, mean / 4)}
 
 
 negbin = built_in(

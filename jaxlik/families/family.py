@@ -186,7 +186,10 @@ class Family:
 
     def start(self, y: Any) -> dict[str, float]:
         """Starting values by name, from some responses."""
-        return dict(self.law.start(np.asarray(y, float))) if self.law.start else {}
+        with np.errstate(all="ignore"):
+            return {
+                name: float(value) for name, value in self.law.starts(np.ravel(y) * 1.0).items()
+            }
 
     def _composed(self, compose: Callable[..., Law], *arguments: Any) -> "Family":
         if self.law.recipe and self.law.recipe[0] in CATEGORICAL:

@@ -7,8 +7,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.families.discreteness import is_discrete
 from jaxlik.families.inversion import invert
@@ -106,6 +108,15 @@ class Law:
         chance = jax.random.uniform(key, minval=1e-17)
         return self.quantile(chance, 1 - chance, p)
 
+    def starts(self, y: Floats) -> dict[str, Any]:
+        """For one set of responses or, along leading axes, for many. A built-in takes them all."""
+        if self.start is None or not y.size:
+            return {}
+        if y.ndim == 1 or self.recipe is not None:
+            return dict(self.start(y))
+        each = [self.start(row) for row in y.reshape(-1, y.shape[-1])]
+        return {name: np.reshape([s[name] for s in each], y.shape[:-1]) for name in each[0]}
+
     def scale(self, p: Any) -> Any:
         """The factor that `variance` leaves out."""
         return p[self.dispersion[0]] ** self.dispersion[1] if self.dispersion else 1.0
@@ -134,3 +145,13 @@ def log_between(low: Pair | None, high: Pair | None) -> Any:
 
 def built_in(name: str, links: Mapping[str, str], logpdf: Density, **fields: Any) -> Law:
     return Law(name, links, logpdf, counts=fields.pop("counts", False), recipe=(name,), **fields)
+
+
+def positive_or(values: Any, otherwise: Any) -> Any:
+    return np.where(values > 0, values, otherwise)
+
+
+def quartiles(y: Floats) -> Floats:
+    """Along the last axis. Sorting short rows is far faster than NumPy's quantiles of them."""
+    count = y.shape[-1]
+    return np.moveaxis(np.sort(y, axis=-1)[..., [count // 4, count // 2, 3 * count // 4]], -1, 0)

@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln, logsumexp
 from jaxlik import special
 from jaxlik.arrays import Floats
 from jaxlik.families.counts import poisson_sample
-from jaxlik.families.law import beyond, built_in
+from jaxlik.families.law import beyond, built_in, positive_or
 from jaxlik.parameters.views import logs
 from jaxlik.special import Pair, stirling_error
 from jaxlik.special.elementary import LOG_ROOT_TWO_PI
@@ -93,11 +93,10 @@ def _deviance(y: Array, p: Any) -> Array:
     return 2 * (y**two / (one * two) - y * p.mu**one / one + p.mu**two / two)
 
 
-def _start(y: Floats) -> dict[str, float]:
-    mean = float(np.mean(y)) or 1.0
-    zeros = float(np.mean(y == 0))
-    dispersion = 2 * mean**0.5 / -np.log(zeros) if 0.02 < zeros < 1 else np.var(y) / mean**1.5
-    return {"mu": mean, "dispersion": float(dispersion), "power": 1.5}
+def _start(y: Floats) -> dict[str, Any]:
+    mean, zeros = positive_or(y.mean(axis=-1), 1.0), (y == 0).mean(axis=-1)
+    by_zeros, by_variance = 2 * mean**0.5 / -np.log(zeros), y.var(axis=-1) / mean**1.5
+    return {"mu": mean, "dispersion": np.where(zeros > 0.02, by_zeros, by_variance), "power": 1.5}
 
 
 tweedie = built_in(

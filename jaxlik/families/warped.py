@@ -13,7 +13,7 @@ from scipy.special import zeta
 
 from jaxlik import special
 from jaxlik.arrays import Floats
-from jaxlik.families.law import Law, beyond, built_in
+from jaxlik.families.law import Law, beyond, built_in, positive_or, quartiles
 from jaxlik.parameters.views import logs
 from jaxlik.special import Pair
 from jaxlik.special.elementary import LOG_ROOT_TWO_PI, polynomial
@@ -95,10 +95,10 @@ def _shifted(scale: str) -> Warp:
     return Warp(lambda y, p: _scaled(y - p.mu, p, scale), lambda z, p: p.mu + p[scale] * z)
 
 
-def _moments(y: Floats, standard: Standard) -> tuple[float, float]:
+def _moments(y: Floats, standard: Standard) -> tuple[Any, Any]:
     """The location and scale that match the mean and standard deviation."""
-    scale = float(np.std(y)) / standard.sd or 1.0
-    return float(np.mean(y)) - scale * standard.mean, scale
+    scale = positive_or(y.std(axis=-1) / standard.sd, 1.0)
+    return y.mean(axis=-1) - scale * standard.mean, scale
 
 
 normal = _warped(
@@ -137,9 +137,9 @@ def _accelerated(
 ) -> Law:
     """log y = log scale + sigma z. `growth(sigma)` is the mean over the scale."""
 
-    def start(y: Floats) -> dict[str, float]:
+    def start(y: Floats) -> dict[str, Any]:
         location, sigma = _moments(np.log(y), standard)
-        return {"scale": math.exp(location), "sigma": sigma}
+        return {"scale": np.exp(location), "sigma": sigma}
 
     return _warped(
         name,
@@ -189,7 +189,7 @@ exponential = _warped(
     variance=lambda p: p.mu**2,
     deviance=_exponential_deviance,
     nodes=lambda p: ([p.mu], [1.0]),
-    start=lambda y: {"mu": float(np.mean(y))},
+    start=lambda y: {"mu": y.mean(axis=-1)},
     ratios={"hazard": lambda p: -1.0},
     **_FROM_ZERO,
 )
@@ -219,10 +219,12 @@ def _gev_mean(p: Any) -> Array:
     return jnp.where(p.shape < 1, p.mu + p.scale * shift, jnp.inf)
 
 
-def _gev_start(y: Floats) -> dict[str, float]:
+def _gev_start(y: Floats) -> dict[str, Any]:
     """A Gumbel has room for every response. Quartiles are not swayed by a heavy tail."""
-    low, middle, high = np.quantile(y, [0.25, 0.5, 0.75])
-    scale = max((high - low) / 1.573, (middle - y.min()) / 4) or _moments(y, _LARGEST)[1]
+    low, middle, high = quartiles(y)
+    scale = positive_or(
+        np.maximum((high - low) / 1.573, (middle - y.min(axis=-1)) / 4), _moments(y, _LARGEST)[1]
+    )
     return {"mu": middle - 0.367 * scale, "scale": scale, "shape": 0.0}
 
 
@@ -240,6 +242,9 @@ generalized_pareto = _warped(
     _EXPONENTIAL,
     _bent(Warp(lambda y, p: _from_zero(y, p, "scale"), lambda z, p: p.scale * z)),
     mean=lambda p: jnp.where(p.shape < 1, p.scale / (1 - p.shape), jnp.inf),
-    start=lambda y: {"scale": float(np.median(y)) / math.log(2) or float(np.mean(y)), "shape": 0.1},
+    start=lambda y: {
+        "scale": positive_or(quartiles(y)[1] / math.log(2), y.mean(axis=-1)),
+        "shape": 0.1,
+    },
     **_FROM_ZERO,
 )

@@ -81,10 +81,11 @@ def _with_zeros(base: Law, rest: Law, how: str, name: str) -> Law:
         return other * (rest.variance(p) + zero * rest.mean(p) ** 2 / rest.scale(p))
 
     def start(y: Floats) -> dict[str, Any]:
-        zeros = np.flatnonzero(y == 0)
-        sure = zeros[:: 1 + overlap]
-        share, others = (len(sure) + 0.5) / (len(y) + 1), np.delete(y, sure)
-        own = base.start(others) if base.start and len(others) else {}
+        """Sure zeros, which may be half of all, give way to a typical one of the other values."""
+        zeros = y == 0
+        sure = zeros & (zeros.cumsum(axis=-1) % 2 == 1) if overlap else zeros
+        share, others = (sure.sum(axis=-1) + 0.5) / (y.shape[-1] + 1), (~sure).sum(axis=-1)
+        own = base.starts(np.where(sure, (y.sum(axis=-1) / np.maximum(others, 1))[..., None], y))
         return {**own, name: share if inflated else 1 - share}
 
     (main, link), *others = base.links.items()

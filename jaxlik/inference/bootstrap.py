@@ -157,15 +157,15 @@ def bootstrap(
             _resampler(solution, clusters if kind == "cluster" else None, seed),
         )
         field = varied.problem.wiring.weights or 0
-    thetas, scores, irregular = [], [], {}
+    thetas, scores, irregular = [], list[Floats](), {}
     status: list[str] = []
-    for tile in tiles(varied, field, draw, whole_count(count), "Bootstrap"):
+    for tile, refits in tiles(varied, field, draw, whole_count(count), "Bootstrap"):
         irregular.update(
-            {len(status) + i: e for i, e in tile.careful.items() if e.status not in _HAS_VALUES}
+            {len(status) + i: refits[i] for i in np.flatnonzero(~refits.has(*_HAS_VALUES)).tolist()}
         )
-        status += [tile.status(index).value for index in range(len(tile.thetas))]
-        thetas.append(tile.thetas)
-        scores.append(tile.scores)
+        status += refits.verdicts.tolist()
+        thetas.append(refits.theta)
+        scores += [tile.scores()] if kind == "parametric" else []
     layout, theta, points = solution.problem.layout, solution.estimate.theta, np.vstack(thetas)
 
     def skewness(basis: Floats) -> Floats:

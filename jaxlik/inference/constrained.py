@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Estimate, Status
+from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.fitting import Solution, refit
 from jaxlik.estimation.limits import nearest_to_limit
+from jaxlik.estimation.problem import Problem
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.optimize.objective import Expansion, Sum
+from jaxlik.parameters.layout import Layout
 
 _USABLE = (Status.CONVERGED, Status.BOUNDARY, Status.DIVERGED, Status.UNIDENTIFIED)
 _STIFFNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
@@ -23,6 +26,10 @@ _ROUNDS = 25
 
 def is_supremum(estimate: Estimate) -> bool:
     return estimate.status in _USABLE and estimate.bounded
+
+
+def are_suprema(estimates: Estimates) -> Mask:
+    return estimates.has(*_USABLE) & estimates.bounded
 
 
 def require_supremum(what: str, estimate: Estimate) -> None:
@@ -38,7 +45,11 @@ def require_likelihood(solution: Solution) -> None:
     """Whether ratios to this fit's maximum have their usual distribution."""
     solution.target.verify()
     require_supremum("The fit", solution.estimate)
-    if solution.problem.rows.sampling:
+    require_true_likelihood(solution.problem)
+
+
+def require_true_likelihood(problem: Problem) -> None:
+    if problem.rows.sampling:
         raise ModelError(
             "With sampling weights there is no likelihood to take ratios of. Use Wald or score "
             "methods."
@@ -70,18 +81,23 @@ def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
     return null
 
 
-def held_values(solution: Solution, values: Mapping[int, float]) -> tuple[dict[int, float], bool]:
-    """The coordinates that give these labels their values, and whether one is held in noise."""
-    layout, theta, noisy = solution.problem.layout, solution.estimate.theta, False
+def raw_values(layout: Layout, theta: Floats, values: Mapping[int, float]) -> dict[int, float]:
+    """The coordinates that give these labels their values. A limit is at infinity."""
     entries, held = layout.entries(theta), {}
     entries[list(values)] = list(values.values())
     for position in values:
         block, index = layout.block_of(label := layout.labels[position]), layout.coordinate(label)
         transform = block.spec.transform
         with np.errstate(divide="ignore"):
-            raw = np.ravel(transform.unconstrain(transform.from_entries(entries[block.labelled])))[
-                index - block.raw.start
-            ]
+            raw = transform.unconstrain(transform.from_entries(entries[block.labelled]))
+        held[index] = float(np.ravel(raw)[index - block.raw.start])
+    return held
+
+
+def held_values(solution: Solution, values: Mapping[int, float]) -> tuple[dict[int, float], bool]:
+    """As `raw_values`, but finite, and whether one is held in noise."""
+    held, noisy = raw_values(solution.problem.layout, solution.estimate.theta, values), False
+    for index, raw in held.items():
         if np.isinf(raw):  # a limit is at infinity, so go as near as the density stays sound
             raw, drowned = nearest_to_limit(
                 solution.target.objective, inside(solution, index), index, int(np.sign(raw))
@@ -186,6 +202,13 @@ def independent_constraints(root: Floats) -> Floats:
         raise ModelError(
             "The hypothesis, or a part of it, does not change with the parameters at the estimate."
         )
-    vectors, lengths, _ = np.linalg.svd(root / se[:, None], full_matrices=False)
-    kept = lengths > 1e-13 * lengths[0]
-    return (vectors[:, kept] / lengths[kept]).T / se
+    whitening, kept = whitened_constraints(root)
+    return whitening[kept]
+
+
+def whitened_constraints(roots: Floats) -> tuple[Floats, Mask]:
+    """The same for any leading axes, with rows of zeros for those that are not kept."""
+    se = np.linalg.norm(roots, axis=-1)
+    vectors, lengths, _ = np.linalg.svd(roots / se[..., None], full_matrices=False)
+    kept = lengths > 1e-13 * lengths[..., :1]
+    return (vectors / np.where(kept, lengths, np.inf)[..., None, :]).mT / se[..., None, :], kept

@@ -15,6 +15,7 @@ from jaxlik.errors import DataError, ModelError, unknown
 from jaxlik.estimation.estimate import Covariance
 from jaxlik.estimation.expectation import expected_likelihood
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
 from jaxlik.likelihood.likelihood import Likelihood
 
 KINDS = {
@@ -26,14 +27,18 @@ KINDS = {
 _CELLS_AT_ONCE = 2**24
 
 
+def require_kind(kind: str, robust: bool) -> None:
+    if kind not in KINDS:
+        raise ModelError(unknown("kind of covariance", kind, KINDS))
+    if kind != "sandwich" and robust:
+        raise ModelError("With clusters or sampling weights, only kind='sandwich' is valid.")
+
+
 def choose_covariance(
     solution: Solution, kind: str, clusters: Indices | None, small_sample: bool
 ) -> Covariance:
     problem, spread = solution.problem, solution.estimate.spread
-    if kind not in KINDS:
-        raise ModelError(unknown("kind of covariance", kind, KINDS))
-    if kind != "sandwich" and (clusters is not None or problem.rows.sampling):
-        raise ModelError("With clusters or sampling weights, only kind='sandwich' is valid.")
+    require_kind(kind, clusters is not None or problem.rows.sampling)
     description, basis, dof, inflation = KINDS[kind], spread.regular, np.inf, 1.0
     if kind != "observed" and basis.size:
         solution.target.verify()
@@ -58,11 +63,32 @@ def choose_covariance(
     )
 
 
+def coefficient_count(problem: Problem) -> int:
+    """The k of n - k: the main predictor's coefficients or, without one, all parameters."""
+    return sum(len(problem.designs[name].names) for name in problem.mains) or problem.layout.size
+
+
 def residual_dof(solution: Solution) -> int:
-    """n - k, where k counts the main predictor's coefficients or, without one, all parameters."""
     problem = solution.problem
-    size = sum(len(problem.designs[name].names) for name in problem.mains) or problem.layout.size
-    return problem.rows.nobs - size + (problem.layout.size - solution.estimate.rank)
+    return (
+        problem.rows.nobs
+        - coefficient_count(problem)
+        + (problem.layout.size - solution.estimate.rank)
+    )
+
+
+def root_of(matrices: Floats, kind: str) -> Floats:
+    """What turns the observed basis into this kind's, for any leading axes. NaN if singular."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
+    values = np.where(np.isfinite(matrices).all(axis=-1), values, np.nan)
+    if kind == "sandwich":  # symmetric, so that columns of zeros stay where they are
+        return vectors * np.sqrt(np.maximum(values, 0))[..., None, :] @ vectors.mT
+    return (
+        vectors
+        / np.sqrt(np.where(values[..., :1] < 1e-10 * values[..., -1:], np.nan, values))[
+            ..., None, :
+        ]
+    )
 
 
 def _root(solution: Solution, kind: str, clusters: Indices | None) -> Floats:
@@ -80,12 +106,9 @@ def _root(solution: Solution, kind: str, clusters: Indices | None) -> Floats:
         matrix = matrix + basis.T @ target.penalty.along(theta, basis)
     if not np.isfinite(matrix).all():
         raise ModelError(f"The {KINDS[kind]} is not finite at the estimate.")
-    values, vectors = np.linalg.eigh(matrix)
-    if kind == "sandwich":
-        return vectors * np.sqrt(np.maximum(values, 0))
-    if values[0] < 1e-10 * values[-1]:
+    if np.isnan(root := root_of(matrix, kind)).any():
         raise ModelError(f"The {KINDS[kind]} is singular here, so it gives no covariance.")
-    return vectors / np.sqrt(values)
+    return root
 
 
 def score_variance(

@@ -9,12 +9,13 @@ import pandas as pd
 from jaxlik import plotting
 from jaxlik.arrays import Floats
 from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.fitting import Solution
-from jaxlik.estimation.replicates import Tile, batch, carefully, tiles
+from jaxlik.estimation.replicates import Tile, tiles
 from jaxlik.inference.bootstrap import account
-from jaxlik.inference.constrained import is_supremum
+from jaxlik.inference.constrained import are_suprema, is_supremum
 from jaxlik.inference.covariances import choose_covariance
-from jaxlik.inference.delta import standard_errors
+from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value, is_profile, wald_limits
 from jaxlik.inference.simulation import repeatable, sampler, whole_count
 from jaxlik.inference.tests import run_test
@@ -51,9 +52,9 @@ def coverage(solution: Solution, count: int, level: float, method: str, seed: in
         [],
         [],
     )
-    for tile in tiles(solution, field, draw, whole_count(count), "Coverage"):
-        sides.append(sides_of(tile, level))
-        status += [tile.status(index).value for index in range(len(tile.thetas))]
+    for tile, refits in tiles(solution, field, draw, whole_count(count), "Coverage"):
+        sides.append(sides_of(tile, refits, level))
+        status += refits.verdicts.tolist()
     misses = pd.DataFrame(np.vstack(sides), columns=layout.labels).loc[:, layout.estimated]
     covered, below, above = ((misses == side).sum() / misses.count() for side in (0, -1, 1))
     error = np.sqrt(covered * (1 - covered) / misses.count())
@@ -69,55 +70,50 @@ def coverage(solution: Solution, count: int, level: float, method: str, seed: in
     return Coverage(level, method, pd.Series(status), table)
 
 
-def _wald_sides(tile: Tile, level: float) -> Floats:
+def _wald_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
     """By variant and label: -1 if the interval is below the truth, 1 if above, else 0 or NaN."""
-    layout, chosen = tile.solution.problem.layout, tile.solution.covariance
-    truth, reach, sides = (
-        layout.entries(tile.solution.estimate.theta),
-        critical_value(level, chosen.dof),
-        [],
+    solution, layout, chosen = tile.solution, tile.solution.problem.layout, tile.solution.covariance
+    jacobians, truth = (
+        layout.jacobians_of_many(refits.theta),
+        layout.entries(solution.estimate.theta),
     )
-    for index, theta in enumerate(tile.thetas):
-        if chosen.kind == "observed":
-            spread = tile.estimate(index).spread
-            spread = spread._replace(regular=spread.regular * np.sqrt(chosen.inflation))
-        else:
-            variant = tile.variant(index)
-            spread = replace(
-                variant,
-                covariance=choose_covariance(
-                    variant, chosen.kind, chosen.clusters, chosen.dof < np.inf
-                ),
-            ).spread
-        root, unsound = spread.of(layout.jacobian(theta))
-        lower, upper = wald_limits(
-            layout.entries(theta), standard_errors(root), reach, *layout.limits
+    errors = standard_errors(refits.roots(jacobians)) * np.sqrt(chosen.inflation)
+    for index in range(len(refits)) if chosen.kind != "observed" or solution.target.firth else ():
+        variant = tile.variant(index, refits[index])
+        covariance = choose_covariance(variant, chosen.kind, chosen.clusters, chosen.dof < np.inf)
+        errors[index] = standard_errors(
+            covariance_root(replace(variant, covariance=covariance), jacobians[index])
         )
-        sides.append(np.where(unsound, np.nan, 1.0 * (lower > truth) - (upper < truth)))
-    return np.array(sides)
+    lower, upper = wald_limits(
+        layout.entries_of_many(refits.theta),
+        errors,
+        critical_value(level, chosen.dof),
+        *layout.limits,
+    )
+    return np.where(np.isnan(errors), np.nan, 1.0 * (lower > truth) - (upper < truth))
 
 
-def _profile_sides(tile: Tile, level: float) -> Floats:
+def _profile_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
     """A profile interval covers the truth just if the likelihood-ratio test accepts it."""
-    solution, layout = tile.solution, tile.solution.problem.layout
-    truth, count = layout.entries(solution.estimate.theta), len(tile.thetas)
-    usable = [index for index in range(count) if is_supremum(tile.estimate(index))]
-    statistics = np.full((count, len(layout.labels)), np.nan)
+    layout = tile.solution.problem.layout
+    truth, usable = layout.entries(tile.solution.estimate.theta), are_suprema(refits)
+    statistics = np.full((len(refits), len(layout.labels)), np.nan)
     for position in np.flatnonzero(layout.estimated):
         label = layout.labels[position]
         if not layout.block_of(label).spec.transform.elementwise:
-            for index in (index for index in usable if tile.status(index) is Status.CONVERGED):
+            for index in np.flatnonzero(refits.has(Status.CONVERGED)).tolist():
+                variant = tile.variant(index, refits[index])
                 statistics[index, position] = run_test(
-                    tile.variant(index), {label: truth[position]}, "lr"
+                    variant, {label: truth[position]}, "lr"
                 ).statistic
             continue
         free = np.arange(layout.size) != layout.coordinate(label)
-        held, settled = batch(solution, tile.field, tile.values, free)
-        for index in usable:
-            null = None if settled[index] else carefully(tile, index, free)
-            if null is None or is_supremum(null):
-                statistics[index, position] = 2 * (
-                    tile.objectives[index] - (null.value if null else held.objectives[index])
-                )
-    sides = np.sign([layout.entries(theta) - truth for theta in tile.thetas])
+        nulls = tile.in_bulk(free)
+        values = np.where(are_suprema(nulls), nulls.value, np.nan)
+        for index in np.flatnonzero(usable & nulls.has(Status.INVALID)).tolist():
+            values[index] = (
+                null.value if is_supremum(null := tile.carefully(index, free)) else np.nan
+            )
+        statistics[usable, position] = 2 * (refits.value - values)[usable]
+    sides = np.sign(layout.entries_of_many(refits.theta) - truth)
     return np.where(np.isnan(statistics), np.nan, sides * (statistics > critical_value(level) ** 2))

@@ -14,6 +14,7 @@ from jaxlik.inference.paths import FunctionPath
 from jaxlik.inference.profiling import profile_limits
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.parameters.layout import Layout
 
 
 def covariance_root(solution: Solution, jacobian: Any) -> Floats:
@@ -25,7 +26,7 @@ def covariance_root(solution: Solution, jacobian: Any) -> Floats:
 
 
 def standard_errors(root: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", root, root))
+    return np.sqrt(np.vecdot(root, root))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,15 +63,19 @@ class Derived:
         return f"estimate {estimate}, SE {se}, 95% interval {lower} to {upper}"
 
 
-def derive(solution: Solution, function: Callable[[Any], Any]) -> Derived:
+def traced(function: Callable[[Any], Any], layout: Layout) -> Likelihood:
     if not callable(function):
         raise ModelError(
             "derive takes a function of the parameters, such as lambda p: p.a / p.b, not "
             f"{function!r}."
         )
-    traced = of_parameters("The derived function", function, solution.problem.layout)
-    value, jacobian = traced.linearize(solution.estimate.theta)
+    return of_parameters("The derived function", function, layout)
+
+
+def derive(solution: Solution, function: Callable[[Any], Any]) -> Derived:
+    compiled = traced(function, solution.problem.layout)
+    value, jacobian = compiled.linearize(solution.estimate.theta)
     root = covariance_root(solution, jacobian.reshape(value.size, -1))
     se = np.where(np.isfinite(value), standard_errors(root).reshape(value.shape), np.nan)
     numbers = (np.array(value), se) if value.ndim else (float(value), float(se))
-    return Derived(numbers[0], numbers[1], root, solution, traced)
+    return Derived(numbers[0], numbers[1], root, solution, compiled)

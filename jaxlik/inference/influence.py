@@ -51,10 +51,5 @@ def _without_each(solution: Solution, rows: Indices) -> Floats:
         variants[np.arange(len(numbers)), left_out] = 0 if sampling else weights[left_out] - 1
         return variants
 
-    thetas = []
-    for tile in tiles(solution, solution.problem.wiring.weights or 0, draw, len(rows), "Influence"):
-        tile.thetas[[i for i, e in tile.careful.items() if e.status is not Status.CONVERGED]] = (
-            np.nan
-        )
-        thetas.append(tile.thetas)
-    return np.vstack(thetas)
+    each = tiles(solution, solution.problem.wiring.weights or 0, draw, len(rows), "Influence")
+    return np.vstack([np.where(e.has(Status.CONVERGED)[:, None], e.theta, np.nan) for _, e in each])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.special
 
+from jaxlik.arrays import Numbers
+
 
 @dataclass(frozen=True, repr=False)
 class TestResult:
@@ -35,6 +37,13 @@ class TestResult:
         return f"{law[0]} {self.statistic:.6g} on {law[1]} df, p = {self.pvalue:.4g}"
 
 
+def tail_area(statistic: Numbers, df: Numbers, dof: Numbers) -> Numbers:
+    """Of a chi-squared statistic or, with a finite `dof`, of it over `df` as an F statistic."""
+    if np.isinf(dof).all():
+        return scipy.special.chdtrc(df, statistic)
+    return scipy.special.fdtrc(df, dof, statistic / np.maximum(df, 1))
+
+
 def referred(
     method: str,
     hypothesis: str,
@@ -46,14 +55,13 @@ def referred(
 ) -> TestResult:
     """A chi-squared statistic with its p-value."""
 
-    def tail(count: int) -> float:
-        if dof == np.inf or not count:
-            return float(scipy.special.chdtrc(count, statistic)) if count else 0.0
-        return float(scipy.special.fdtrc(count, dof, statistic / count))
-
-    pvalue = tail(df)
+    pvalue = float(tail_area(statistic, df, dof))
     if at_limit:  # half of all samples put the estimate at the limit too
-        pvalue = (tail(df - 1) + pvalue) / 2 if statistic > 0 else 1.0
+        pvalue = (
+            (float(tail_area(statistic, df - 1, dof) if df > 1 else 0) + pvalue) / 2
+            if statistic > 0
+            else 1.0
+        )
         note = (
             f"{note} The null is on the boundary, so p is from a mixture with {df - 1} df.".strip()
         )

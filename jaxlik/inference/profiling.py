@@ -4,14 +4,15 @@ Where the likelihood is close to quadratic, Newton's method solves for an end di
 Moolgavkar's equations). Otherwise the path is walked outwards until the end is bracketed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Indices
+from jaxlik.estimation import regularity
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
-from jaxlik.estimation.regularity import are_definite
 from jaxlik.inference.constrained import require_likelihood
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.paths import Path
@@ -32,10 +33,7 @@ def end_of(path: Path, side: int, reach: float) -> float:
 
 
 def solve_directly(solution: Solution, ends: Sequence[tuple[Path, int]], reach: float) -> None:
-    """Newton's method on `score = multiplier * normal` and on the level, for many ends in step.
-
-    It records each end that it reaches near where the Wald limit is, at a maximum.
-    """
+    """Records each end that `direct_ends` finds."""
     top, size = solution.estimate, len(solution.estimate.theta)
     for path, side in ends:
         path.ends[side, reach] = None
@@ -48,61 +46,81 @@ def solve_directly(solution: Solution, ends: Sequence[tuple[Path, int]], reach: 
     thetas = np.array(
         [top.theta + t * path.tangent for t, (path, _) in zip(wald, active, strict=True)]
     )
-    multipliers, whitener = -(reach**2) / wald, top.spread.regular
+
+    def expand(points: Floats, which: Indices) -> Any:
+        each = (active[i][0].expand(theta) for i, theta in zip(which, points, strict=True))
+        ts, normals, bends = zip(*each, strict=True)
+        curved = any(isinstance(bend, np.ndarray) for bend in bends)
+        matrices = np.array([np.broadcast_to(b, (size, size)) for b in bends]) if curved else None
+        return *_expand_all(solution, points), np.array(ts), np.array(normals), matrices
+
+    whiteners = np.broadcast_to(top.spread.regular, (len(active), size, size))
+    found = direct_ends(expand, np.full(len(active), top.value), thetas, whiteners, wald, reach)
+    for (path, side), end in zip(active, found, strict=True):
+        path.ends[side, reach] = None if np.isnan(end) else end
+
+
+def direct_ends(
+    expand: Callable[[Floats, Indices], Any],
+    tops: Floats,
+    thetas: Floats,
+    whiteners: Floats,
+    wald: Floats,
+    reach: float,
+) -> Floats:
+    """Newton's method on `score = multiplier * normal` and on the level, for many ends in step.
+
+    An end counts if it is a maximum near the Wald limit, and is otherwise NaN. For some of them,
+    `expand(points, which)` gives the objective's value, score and information, then the path's
+    position, its gradient, and its Hessian or None.
+    """
+    found, active, multipliers = (
+        np.full(len(wald), np.nan),
+        np.arange(len(wald)),
+        -(reach**2) / wald,
+    )
     for _ in range(_DIRECT_STEPS):
-        if not active:
-            return
-        values, scores, informations = _expand_all(solution, thetas)
-        ts, normals, bends = zip(
-            *(path.expand(theta) for (path, _), theta in zip(active, thetas, strict=True)),
-            strict=True,
-        )
-        units = np.abs(wald) / reach
-        normal, score = np.array(normals) @ whitener, scores @ whitener
-        if any(isinstance(bend, np.ndarray) for bend in bends):
-            informations = informations + np.array(
-                [
-                    m * np.broadcast_to(b, (size, size))
-                    for m, b in zip(multipliers, bends, strict=True)
-                ]
-            )
+        if not len(active):
+            break
+        values, scores, informations, ts, normals, bends = expand(thetas, active)
+        whitener, limit, units = whiteners[active], wald[active], np.abs(wald[active]) / reach
+        normal, score = ((a[:, None] @ whitener)[:, 0] for a in (normals, scores))
+        if bends is not None:
+            informations = informations + multipliers[:, None, None] * bends
         # A multiple of the normal's square changes no solution, and makes the matrix definite.
         unit_normal = normal / units[:, None]
         matrices = (
-            whitener.T @ informations @ whitener + unit_normal[:, :, None] * unit_normal[:, None]
+            whitener.mT @ informations @ whitener + unit_normal[:, :, None] * unit_normal[:, None]
         )
-        going = (np.abs(np.log(np.array(ts) / wald)) < 0.9) & are_definite(matrices)
-        matrices[~going] = np.eye(size)
-        across, along = np.linalg.solve(
-            matrices, np.stack([score - multipliers[:, None] * normal, normal], -1)
-        ).transpose(2, 0, 1)
-        change = (values - top.value + reach**2 / 2 + np.vecdot(score, across)) / np.vecdot(
+        roots = regularity.whiteners(matrices)
+        across, along = np.moveaxis(
+            roots @ (roots.mT @ np.stack([score - multipliers[:, None] * normal, normal], -1)), 2, 0
+        )
+        change = (values - tops[active] + reach**2 / 2 + np.vecdot(score, across)) / np.vecdot(
             score, along
         )
         moves = across - change[:, None] * along
-        steps = np.vecdot(normal, moves)
-        thetas, multipliers = thetas + moves @ whitener.T, multipliers + change + steps / units**2
-        done = going & (np.vecdot(moves, moves) < _LAST_STEP) & (wald * multipliers < 0)
-        for index in np.flatnonzero(done):
-            path, side = active[index]
-            path.ends[side, reach] = ts[index] + steps[index]
-        going &= ~done
-        active = [end for end, kept in zip(active, going, strict=True) if kept]
-        thetas, multipliers, wald = thetas[going], multipliers[going], wald[going]
+        steps, lengths = np.vecdot(normal, moves), np.vecdot(moves, moves)
+        thetas, multipliers = (
+            thetas + (whitener @ moves[..., None])[..., 0],
+            multipliers + change + steps / units**2,
+        )
+        going = (np.abs(np.log(ts / limit)) < 0.9) & np.isfinite(lengths)
+        done = going & (lengths < _LAST_STEP) & (limit * multipliers < 0)
+        found[active[done]] = (ts + steps)[done]
+        active, thetas, multipliers = (a[going & ~done] for a in (active, thetas, multipliers))
+    return found
 
 
 def _expand_all(solution: Solution, thetas: Floats) -> list[Floats]:
     """On small data, one call of one compiled size serves all the points."""
-    target, width = solution.target, min(2 * thetas.shape[1], _AT_ONCE)
+    target = solution.target
     if not target.likelihood.cheap:
         return [
             np.array(part)
             for part in zip(*(target.objective.expand(t, True) for t in thetas), strict=True)
         ]
-    return [
-        part[: len(thetas)]
-        for part in target.expand_many(np.resize(thetas, (width, thetas.shape[1])))
-    ]
+    return list(target.many(_AT_ONCE).at(thetas, np.arange(len(thetas))))
 
 
 def profile_limits(solution: Solution, paths: Sequence[Path | None], level: float) -> Floats:

@@ -5,9 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlik.arrays import Numbers
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.estimate import Estimate
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
 from jaxlik.inference.comparability import require_comparable
 from jaxlik.inference.constrained import (
     independent_constraints,
@@ -21,29 +23,40 @@ from jaxlik.inference.outcome import TestResult, referred
 from jaxlik.inference.score_test import score_test
 from jaxlik.likelihood.wiring import of_parameters
 
+METHODS = {"wald": "Wald", "lr": "LR", "score": "Score"}
 
-def run_test(solution: Solution, hypothesis: Any, method: str) -> TestResult:
-    methods = {"wald": _wald, "lr": _likelihood_ratio, "score": score_test}
-    if method not in methods:
-        raise ModelError(unknown("test method", method, methods))
-    null, (low, high) = (
-        read_hypothesis(solution.problem, hypothesis),
-        solution.problem.layout.limits,
-    )
+
+def checked_hypothesis(problem: Problem, hypothesis: Any, method: str) -> tuple[Hypothesis, bool]:
+    """The null, and whether it puts a parameter at its limit."""
+    if method not in METHODS:
+        raise ModelError(unknown("test method", method, METHODS))
+    null, (low, high) = read_hypothesis(problem, hypothesis), problem.layout.limits
     if (limits := sum(value in (low[i], high[i]) for i, value in (null.values or {}).items())) > 1:
         raise ModelError(
             "With several parameters at their limits, a test statistic has no standard "
             "distribution."
         )
-    return methods[method](solution, null, bool(limits))
-
-
-def _wald(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> TestResult:
-    layout, theta = solution.problem.layout, solution.estimate.theta
-    if at_limit:
+    if limits and method == "wald":
         raise ModelError(
-            f"A Wald test is not valid at a parameter's limit ({hypothesis.text}). Use method='lr'."
+            f"A Wald test is not valid at a parameter's limit ({null.text}). Use method='lr'."
         )
+    return null, bool(limits)
+
+
+def run_test(solution: Solution, hypothesis: Any, method: str) -> TestResult:
+    null, at_limit = checked_hypothesis(solution.problem, hypothesis, method)
+    if method == "wald":
+        return _wald(solution, null)
+    return (_likelihood_ratio if method == "lr" else score_test)(solution, null, at_limit)
+
+
+def rounding(value: Numbers) -> Numbers:
+    """The noise in a likelihood-ratio statistic."""
+    return 1e-7 + 1e-13 * abs(value)
+
+
+def _wald(solution: Solution, hypothesis: Hypothesis) -> TestResult:
+    layout, theta = solution.problem.layout, solution.estimate.theta
     if hypothesis.values is None:
         gap, jacobian = of_parameters(
             "The hypothesis", hypothesis.function, layout, jnp.ravel
@@ -96,8 +109,7 @@ def compare_maxima(
             f"The null has {null.rank} identified parameters and the full model {full.rank}, so "
             "there is nothing to test. The null must be the smaller model."
         )
-    rounding = 1e-7 + 1e-13 * abs(full.value)
-    if statistic < -1000 * rounding:
+    if statistic < -1000 * rounding(full.value):
         raise ModelError(
             f"The null reaches {null.value:.8g}, above the full fit's {full.value:.8g}. Either it "
             "is not nested in the full model, or that fit is at a local maximum: try other starts."
@@ -105,7 +117,7 @@ def compare_maxima(
     return referred(
         "LR",
         text,
-        statistic if statistic > rounding * at_limit else 0.0,
+        statistic if statistic > rounding(full.value) * at_limit else 0.0,
         df,
         at_limit=at_limit,
         note=note,

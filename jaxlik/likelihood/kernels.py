@@ -90,23 +90,45 @@ def second_order(
     return value, score, -(half + half.T)
 
 
-def second_order_many(plan: Plan, constants: Constants, thetas: Array, block: Block) -> Any:
-    return jax.vmap(lambda theta: second_order(plan, constants, theta, block))(thetas)
-
-
-def second_order_variants(
-    plan: Plan, field: int, constants: Constants, thetas: Array, block: Block
+def in_batch(
+    plan: Plan,
+    kernel: Callable[..., Any],
+    static: tuple[Any, ...],
+    own: tuple[int, ...],
+    tile: int,
+    results: int,
+    constants: Constants,
+    points: tuple[Array, ...],
+    work: Array,
+    count: Array,
+    block: Block,
 ) -> Any:
-    """As `second_order_many`, each with its own values of one field, from the last buffer."""
-    *buffers, variants = block.buffers
-    header = block.header.at[field + 1].set(0)
+    """Another kernel, for the first `count` columns of `work`, a tile of them at a time.
 
-    def one(theta: Array, values: Array) -> Any:
-        own = Block((*buffers[:field], values, *buffers[field + 1 :]), header)
-        return second_order(plan, constants, theta, own)
+    A column says which of the points to use, which segment of the `own` fields, and to which of the
+    results to add. Whatever the members share is computed once in each tile.
+    """
+    fields = len(plan.geometry.fields)
+    header = jnp.where(np.isin(np.arange(fields + 1) - 1, own), 0, block.header)
 
-    # At one point shared by all, whatever the field does not reach is computed once.
-    return jax.vmap(one, (0 if thetas.ndim == 2 else None, 0))(thetas, variants)
+    @jax.jit
+    def one(point: tuple[Array, ...], values: tuple[Array, ...]) -> Any:
+        buffers = dict(enumerate(block.buffers[:fields])) | dict(zip(own, values, strict=True))
+        return kernel(plan, *static, constants, *point, Block(tuple(buffers.values()), header))
+
+    def take(arrays: Any, rows: Any) -> Any:
+        return jax.tree.map(lambda a: a.at[rows].get(**pieces.IN_BOUNDS), arrays)
+
+    def step(index: Array, totals: Any) -> Any:
+        members, segments, places = lax.dynamic_slice_in_dim(work, index * tile, tile, axis=1)
+        parts = jax.vmap(one)(take(points, members), take(block.buffers[fields:], segments))
+        return jax.tree.map(
+            lambda total, part: total.at[places].add(part, mode="drop"), totals, parts
+        )
+
+    shapes = one.eval_shape(take(points, 0), take(block.buffers[fields:], 0))
+    zeros = jax.tree.map(lambda s: jnp.zeros((results, *s.shape), s.dtype), shapes)
+    return lax.fori_loop(0, (count + tile - 1) // tile, step, zeros)
 
 
 def along(

@@ -39,7 +39,7 @@ class Likelihood:
         self.latest: tuple[Floats, bool, float, Floats] | None = None
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
-    def _kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    def kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
         require_float64()
         if (key := (kernel, self.plan.graph, *static)) not in self._kernels:
             self._kernels[key] = kernels.compiled(kernel, self.plan, *static)
@@ -60,7 +60,7 @@ class Likelihood:
     def expand(self, theta: Floats, curvature: bool) -> Expansion:
         # For a small fit, compiling a second kernel would cost far more than running this one.
         kernel = kernels.second_order if curvature or self.cheap else kernels.first_order
-        value, score, *information = self.source.sum(partial(self._kernel(kernel), theta))
+        value, score, *information = self.source.sum(partial(self.kernel(kernel), theta))
         expansion = Expansion(float(value), score, information[0] if curvature else None)
         self.latest = theta.copy(), curvature, expansion.value, score
         undefined = any(np.isnan(part).any() for part in (score, *information))
@@ -84,7 +84,7 @@ class Likelihood:
         width = size if size <= 16 else min(4 ** int(np.ceil(np.log2(max(count, 1)) / 2)), size)
         directions = np.zeros((max(width, count), size))
         directions[:count] = basis.T
-        return self.source.sum(partial(self._kernel(kernel), theta, directions))[0][:count].T
+        return self.source.sum(partial(self.kernel(kernel), theta, directions))[0][:count].T
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self._by_direction(kernels.along, theta, basis)
@@ -99,39 +99,28 @@ class Likelihood:
 
     def values(self, theta: Floats, node: Node | None = None) -> Numbers:
         """The traced function, or one of its nodes, in each row and without weights."""
-        kernel = self._kernel(
+        kernel = self.kernel(
             kernels.node_values, (self.plan.graph.output if node is None else node,)
         )
         return self._by_row(lambda block: kernel(theta, block)[0])
 
     def scores(self, theta: Floats) -> Floats:
-        return self._by_row(partial(self._kernel(kernels.row_scores), theta))
-
-    def expand_many(self, thetas: Floats) -> list[Floats]:
-        return self.source.sum(partial(self._kernel(kernels.second_order_many), thetas))
-
-    def over_variants(self, field: int, values: Floats) -> Callable[[Floats], list[Floats]]:
-        """As `expand_many`, where each point has its own row of `values` in place of a field."""
-        source, kernel = (
-            self.source.with_variants(values),
-            self._kernel(kernels.second_order_variants, field),
-        )
-        return lambda thetas: source.sum(partial(kernel, thetas))
+        return self._by_row(partial(self.kernel(kernels.row_scores), theta))
 
     def row_slopes(self, theta: Floats, basis: Floats) -> Floats:
         """Rows by columns of the basis, without weights."""
-        return self._by_row(partial(self._kernel(kernels.row_slopes), theta, basis.T))
+        return self._by_row(partial(self.kernel(kernels.row_slopes), theta, basis.T))
 
     def outer_products(self, theta: Floats, basis: Floats, power: int) -> Floats:
-        return self.source.sum(
-            partial(self._kernel(kernels.outer_products, power), theta, basis.T)
-        )[0]
+        return self.source.sum(partial(self.kernel(kernels.outer_products, power), theta, basis.T))[
+            0
+        ]
 
     def predictions(
         self, theta: Floats, link: Link, basis: Floats, sums: Floats, reach: float
     ) -> Floats:
         return self._by_row(
-            partial(self._kernel(kernels.predictions, link), theta, basis.T, sums, reach)
+            partial(self.kernel(kernels.predictions, link), theta, basis.T, sums, reach)
         )
 
     def on(self, source: Source, weights: int | None) -> "Likelihood":
@@ -145,13 +134,13 @@ class Likelihood:
         return not self.plan.joint or bool(self.plan.graph.types[self.plan.graph.output].shape)
 
     def stray_indices(self, theta: Floats, nodes: tuple[Node, ...]) -> Numbers:
-        return self._by_row(partial(self._kernel(kernels.stray_indices, nodes), theta))
+        return self._by_row(partial(self.kernel(kernels.stray_indices, nodes), theta))
 
     def in_one_column(self, theta: Floats, row: int, node: Node) -> Callable[[Floats], Floats]:
         """One row's value, as a function of what one of its columns holds."""
         block, position = self.source.locate(row)
-        inputs = self._kernel(kernels.one_row)(theta, np.int32(position), block)
-        kernel = partial(self._kernel(kernels.varying, node), inputs)
+        inputs = self.kernel(kernels.one_row)(theta, np.int32(position), block)
+        kernel = partial(self.kernel(kernels.varying, node), inputs)
 
         def function(values: Floats) -> Floats:
             batches = np.resize(values, (-(-len(values) // _BATCH), _BATCH))  # one compiled size
@@ -160,22 +149,26 @@ class Likelihood:
         return function
 
     def hessian(self, theta: Floats, weights: Floats) -> Floats:
-        return self.source.sum(partial(self._kernel(kernels.weighted_hessian), theta, weights))[0]
+        return self.source.sum(partial(self.kernel(kernels.weighted_hessian), theta, weights))[0]
 
     def over_constant(self, theta: Floats, slot: int, values: Numbers) -> Floats:
-        return self._by_row(partial(self._kernel(kernels.over_constant, slot), theta, values))
+        return self._by_row(partial(self.kernel(kernels.over_constant, slot), theta, values))
 
     def linearize(self, theta: Floats) -> list[Floats]:
-        return self.source.sum(partial(self._kernel(kernels.linearization), theta))
+        return self.source.sum(partial(self.kernel(kernels.linearization), theta))
+
+    @property
+    def data_terms(self) -> tuple[Node, ...]:
+        plan = self.plan
+        varied = tuple(node for node, _ in (*plan.slots, *plan.predictors))
+        return _data_terms(plan.graph, varied, tuple(node for node, _ in plan.columns))
 
     def with_data_terms_stored(self) -> "Likelihood":
         """The same likelihood, with costly terms that hold no parameter computed just once."""
-        plan = self.plan
-        varied = tuple(node for node, _ in (*plan.slots, *plan.predictors))
-        nodes = _data_terms(plan.graph, varied, tuple(node for node, _ in plan.columns))
+        plan, nodes = self.plan, self.data_terms
         if not nodes:
             return self
-        kernel = self._kernel(kernels.node_values, nodes)
+        kernel = self.kernel(kernels.node_values, nodes)
         source = self.source.extended(partial(kernel, np.zeros(plan.size)))
         stored = tuple((node, len(plan.geometry.fields) + i) for i, node in enumerate(nodes))
         plan = replace(plan, geometry=source.geometry, columns=plan.columns + stored)

@@ -53,7 +53,7 @@ class Coded:
     def times(self, theta: Array) -> Array:
         effects = take(theta, self.positions)
         effects = jnp.append(effects if self.contrast is None else self.contrast @ effects, 0.0)
-        return self.weighted(effects.at[self.codes].get(**_IN_BOUNDS)).sum(axis=0)
+        return self.weighted(effects.at[self.codes].get(**IN_BOUNDS)).sum(axis=0)
 
     def weighted(self, weights: Array) -> Array:
         return (
@@ -68,7 +68,7 @@ class Coded:
 
 Piece = Coded | Dense | Single
 ORDER = (Coded, Dense, Single)  # of a pair of pieces, the first is never later in this order
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _index(positions: Sequence[int]) -> slice | np.ndarray:
@@ -111,12 +111,12 @@ def add_product(
     if isinstance(a, Coded):
         scaled = a.weighted(weights)
         if _is_diagonal(a, symmetric):
-            return [total[0].at[a.codes].add(a.weighted(scaled), **_IN_BOUNDS)]
+            return [total[0].at[a.codes].add(a.weighted(scaled), **IN_BOUNDS)]
         if isinstance(b, Coded):
             cells = b.weighted(scaled[:, None]) if b.values is not None else scaled[:, None]
-            return [total[0].at[a.codes[:, None], b.codes[None]].add(cells, **_IN_BOUNDS)]
+            return [total[0].at[a.codes[:, None], b.codes[None]].add(cells, **IN_BOUNDS)]
         rows = 1.0 if isinstance(b, Single) else b.matrix.T if b.row_axis else b.matrix
-        return [total[0].at[a.codes].add(scaled[..., None] * rows, **_IN_BOUNDS)]
+        return [total[0].at[a.codes].add(scaled[..., None] * rows, **IN_BOUNDS)]
     if not isinstance(b, Dense):
         return [total[0] + jnp.tensordot(a.matrix, weights, (a.row_axis, 0))[:, None]]
     spans = _panels(a) if symmetric else [(0, len(a.positions))]
@@ -172,7 +172,7 @@ def place_product(half: Array, total: list[Array], a: Piece, b: Piece, symmetric
         return half
     if _is_diagonal(a, symmetric):
         diagonal = np.array(a.positions)
-        return half.at[diagonal, diagonal].add(total[0][:-1] / 2, **_IN_BOUNDS)
+        return half.at[diagonal, diagonal].add(total[0][:-1] / 2, **IN_BOUNDS)
     block = a.by_coefficient(total[0]) if isinstance(a, Coded) else total[0]
     block = b.by_coefficient(block.T).T if isinstance(b, Coded) else block
     return _add_at(half, a.positions, b.positions, block / 2 if symmetric else block)
@@ -184,4 +184,4 @@ def _add_at(matrix: Array, rows: Sequence[int], columns: Sequence[int], block: A
         return lax.dynamic_update_slice(
             matrix, matrix[row, column] + block, (row.start, column.start)
         )
-    return matrix.at[np.ix_(rows, columns)].add(block, **_IN_BOUNDS)
+    return matrix.at[np.ix_(rows, columns)].add(block, **IN_BOUNDS)

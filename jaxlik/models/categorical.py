@@ -89,11 +89,17 @@ class CategoricalRegression(Regression):
         )
         return factor.codes.astype(float), [note]
 
-    def _start(self, y: Floats) -> Mapping[str, Any]:
-        counts = np.bincount(y.astype(int), minlength=len(self.levels)) + 1e-3
+    def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
+        y = columns[self.response]
+        counts = np.stack([(y == code).sum(axis=-1) for code in range(len(self.levels))], -1) + 1e-3
         if self._is_ordered:
-            return {"cut": link_named(self.link).forward(counts.cumsum()[:-1] / counts.sum())}
-        return dict(zip(self._specs(), np.log(counts[1:] / counts[0]), strict=True))
+            shares = counts.cumsum(axis=-1) / counts.sum(axis=-1, keepdims=True)
+            return {"cut": link_named(self.link).forward(shares[..., :-1])}
+        return {
+            str(level): np.log(counts[..., k] / counts[..., 0])
+            for k, level in enumerate(self.levels)
+            if k
+        }
 
     def _specs(self) -> dict[str, specs.Spec]:
         main, levels = self._main("identity"), self.levels

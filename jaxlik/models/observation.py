@@ -12,13 +12,15 @@ from jaxlik.arrays import Floats, Mask
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import evaluate, numbers_by_row, row_numbers
 from jaxlik.data.lifetimes import product_limit
-from jaxlik.data.responses import event_indicator, require
+from jaxlik.data.responses import require
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import ENTRY, LOWER, STOP, UPPER
 from jaxlik.families.law import Law, log_between
 from jaxlik.families.limiting import Limit, censored, truncated
 from jaxlik.special import Pair
+
+_YES, _NO = {"yes", "y", "true", "1"}, {"no", "n", "false", "0"}
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Observation:
             )
             require(low < high, "The left limit", low, "below the right limit", table)
         if self.event:
-            seen = _events(self.event, table, notes)
+            seen = _events(self.event, table)
             columns[STOP], checked = np.where(seen, np.inf, y), seen | (y != 0)
             counts["right-censored"] = np.count_nonzero(~seen)
         lower = y
@@ -127,18 +129,20 @@ def _limit(name: str, given: Any, open_end: float) -> float | str | None:
     return None if given == open_end else float(given)
 
 
-def _events(expression: str, table: Table, notes: list[str]) -> Mask:
+def _events(expression: str, table: Table) -> Mask:
     values = evaluate(expression, table).values
     if isinstance(values, Factor):
         # Which of "censored" and "dead", or "died" and "lived", is the event cannot be guessed.
-        spelled = tuple(str(level).strip().lower() for level in values.used().levels)
-        if spelled not in (("no", "yes"), ("false", "true"), ("0", "1"), ("n", "y")):
-            example = f"{expression} == {values.levels[-1]!r}"
+        levels = values.used().levels
+        if not all(str(level).strip().lower() in _YES | _NO for level in levels):
+            example = f"{expression} == {levels[-1]!r}"
             raise DataError(
                 f"Say which level of {expression!r} is the event, as in event={example!r}."
             )
-        values, note = event_indicator(expression, values)
-        notes.append(note)
+        values = (
+            np.array([str(level).strip().lower() in _YES for level in values.levels])[values.codes]
+            * 1.0
+        )
     else:
         values = row_numbers("The event", expression, table)
     rule = f"0 or 1; for other codes write a condition, such as '{expression} == {values.max():g}'"
@@ -177,7 +181,10 @@ def _interval(
         )
     usable = np.isfinite(middle) & ((lower != 0) | (upper < np.inf))
     if not usable.any():
-        raise DataError("Every interval is open at both ends, so the data say nothing.")
+        raise DataError(
+            "Every interval is open at both ends, so the data say nothing.",
+            table.position(np.arange(len(table))),
+        )
     middle = np.where(usable, middle, np.median(middle[usable]))
     return lower, upper, np.floor(middle) if law.discrete else middle
 

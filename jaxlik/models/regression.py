@@ -28,7 +28,6 @@ from jaxlik.estimation.definition import (
     TRIALS,
     UPPER,
     Definition,
-    Prepared,
     RowFunction,
 )
 from jaxlik.families import quadrature
@@ -148,14 +147,14 @@ class Regression:
             return y, [note]
         return finite_numbers("The response", response, values, table), []
 
-    def prepare(self, table: Table) -> Prepared:
+    def prepare(self, table: Table) -> tuple[dict[str, Floats], tuple[str, ...]]:
         law, what, (y, notes) = (
             self.law,
             f"The response {self.response!r}",
             self._read_response(table),
         )
         columns, checked, more = self.observation.prepared(self.response, y, law, table)
-        y = typical = columns[self.response]
+        y = columns[self.response]
         if law.trials and self.trials is None:
             rule = "0 or 1; for counts pass trials=, and for two other codes write C(y)"
             require((y == 0) | (y == 1), what, y, rule, table)
@@ -170,9 +169,6 @@ class Regression:
             )
             require(whole, f"The {counted}", trials, "a whole number from 0 up", table)
             require(y <= trials, what, y, f"at most the {counted}", table)
-            typical = y[trials > 0] / trials[trials > 0]
-        elif self.observation.event and (y > 0).any() and not checked.all():
-            typical = y[checked]
         if self.precision is not None:
             columns[_PRECISION] = weights = row_numbers(
                 "The precision weight", self.precision, table
@@ -184,11 +180,16 @@ class Regression:
                 "above zero",
                 table,
             )
-        return Prepared(columns, self._start(typical), (*notes, *more))
+        return columns, (*notes, *more)
 
-    def _start(self, y: Floats) -> Mapping[str, Any]:
+    def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
+        y = columns[self.response]
         with np.errstate(all="ignore"):  # a start that is not finite gives way to the declared one
-            typical = dict(self.law.start(y)) if self.law.start else {}
+            if self.trials is not None:
+                y = np.where(columns[TRIALS] > 0, y / columns[TRIALS], 0.5)
+            elif self.observation.event:  # a row may be censored at zero, outside the support
+                y = np.where((y == 0) & (columns[STOP] == 0), y.mean(axis=-1, keepdims=True), y)
+            typical = self.law.starts(y)
         for name in typical.keys() - self.law.links.keys():
             raise ModelError(
                 unknown("parameter for the family's start called", name, self.law.links)

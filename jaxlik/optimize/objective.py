@@ -20,6 +20,14 @@ class Expansion(NamedTuple):
         return all(part is None or np.isfinite(part).all() for part in self)
 
 
+class Expansions(NamedTuple):
+    """Those of many functions, or at many points, along a first axis."""
+
+    value: Floats
+    score: Floats
+    information: Floats
+
+
 class Objective(Protocol):
     def expand(self, theta: Floats, curvature: bool) -> Expansion: ...
 

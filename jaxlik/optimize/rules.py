@@ -23,7 +23,7 @@ class Stop(IntEnum):
 
 def resolution(theta: Numbers, curvatures: Numbers) -> Numbers:
     """The squared distance, in standard errors, that rounding the parameters amounts to."""
-    return (abs(curvatures) * (EPSILON * theta) ** 2).sum()
+    return (abs(curvatures) * (EPSILON * theta) ** 2).sum(axis=-1)
 
 
 def gain_ratio(before: Array, after: Array, slopes: Array, predicted: Array, floor: Array) -> Array:

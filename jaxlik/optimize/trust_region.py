@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
 from jaxlik.arrays import Floats, Numbers
-from jaxlik.optimize import rules
+from jaxlik.optimize import definite, rules
 
 UNBENT = -1  # as a state's `stop`: its step is still to be found
 
@@ -62,13 +61,17 @@ def padded(array: Floats) -> Floats:
 
 def begin(theta: Floats, information: Floats | None = None) -> State:
     """A state whose first trial is `theta`, with a guess at the information if there is one."""
-    theta, nothing = padded(theta), np.float64(-np.inf)
-    size = len(theta)
+    theta = padded(theta)
+    return blank(theta, np.zeros((len(theta),) * 2) if information is None else padded(information))
+
+
+def blank(theta: Numbers, information: Numbers) -> State:
+    size, nothing = len(theta), np.float64(-np.inf)
     return State(
         theta=theta,
         value=nothing,
         score=np.zeros(size),
-        information=np.zeros((size, size)) if information is None else padded(information),
+        information=information,
         exact=np.False_,
         scale=np.zeros(size),
         radius=np.float64(np.inf),
@@ -124,7 +127,7 @@ def update(
 
     # The nudge lets a matrix that is singular, but for rounding, take this cheap road.
     nudged = information + jnp.diag(curvatures * (len(theta) * 1e-15) + 1e-300)
-    newton = cho_solve((lax.linalg.cholesky(nudged, symmetrize_input=False), True), score)
+    newton = definite.solve(nudged, score)
     decrement, share = score @ newton, jnp.minimum(1, radius / jnp.linalg.norm(scale * newton))
     easy = jnp.isfinite(decrement) & ((share == 1) | (len(theta) > _LARGEST_EIGENPROBLEM))
     state = state._replace(

@@ -106,6 +106,19 @@ class Layout:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.hstack([part(block) for block in self.blocks.values()])
 
+    def jacobians_of_many(self, thetas: Floats) -> Floats:
+        """As `jacobian`, written out for each row."""
+        result = np.zeros((len(thetas), len(self.labels), self.size))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in self.free:
+                transform, part = block.spec.transform, result[:, block.labelled, block.raw]
+                raws = thetas[:, block.raw].reshape(len(thetas), *transform.raw_shape)
+                if transform.elementwise:
+                    np.einsum("fii->fi", part)[:] = transform.slopes(raws).reshape(part.shape[:2])
+                else:
+                    part[:] = [transform.jacobian(raw).toarray() for raw in raws]
+        return result
+
     def jacobian(self, theta: Floats) -> Any:
         """The sparse derivative of `entries` in `theta`."""
         with np.errstate(over="ignore", invalid="ignore"):
@@ -193,6 +206,24 @@ class Layout:
                 check_start(block.name, block.spec, value)
             theta[block.raw] = np.ravel(block.spec.transform.unconstrain(value))
         return theta
+
+    def starts_of_many(self, entries: Floats) -> Floats:
+        """Rows of values by label as flat vectors, which are not finite if out of range."""
+        thetas = np.empty((len(entries), self.size))
+        with np.errstate(all="ignore"):
+            for block in self.free:
+                transform = block.spec.transform
+                values = transform.from_entries(entries[:, block.labelled])
+                if transform.elementwise:
+                    thetas[:, block.raw] = transform.unconstrain(values).reshape(
+                        thetas[:, block.raw].shape
+                    )
+                else:
+                    nothing = np.full(transform.raw_shape, np.nan)
+                    thetas[:, block.raw] = [
+                        transform.unconstrain(v) if transform.admits(v) else nothing for v in values
+                    ]
+        return thetas
 
 
 def _indexed(name: str, spec: Value) -> list[str]:

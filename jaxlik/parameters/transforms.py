@@ -41,7 +41,7 @@ class Transform:
         return value.reshape(-1)
 
     def from_entries(self, entries: Numbers) -> Numbers:
-        return entries.reshape(self.shape)
+        return entries.reshape((*entries.shape[:-1], *self.shape))
 
     def limits(self) -> tuple[Numbers, Numbers]:
         """The least and the greatest value of the entries."""
@@ -59,6 +59,10 @@ class Transform:
         with np.errstate(all="ignore"):
             return bool(np.isfinite(self.unconstrain(value)).all())
 
+    def slopes(self, raw: Floats) -> Floats:
+        """Of an elementwise transform, at any array of raw values."""
+        return np.asarray(self.constrain(raw + 1j * _COMPLEX_STEP)).imag / _COMPLEX_STEP
+
     def jacobian(self, raw: Floats) -> Any:
         """The sparse derivative of the entries in the raw numbers."""
 
@@ -67,7 +71,7 @@ class Transform:
             return self.entries(np.asarray(self.constrain(moved))).imag / _COMPLEX_STEP
 
         if self.elementwise:
-            return scipy.sparse.diags_array(slope(np.ones(raw.size)))
+            return scipy.sparse.diags_array(self.slopes(raw).ravel())
         return scipy.sparse.csr_array(np.column_stack([slope(unit) for unit in np.eye(raw.size)]))
 
 
@@ -148,7 +152,7 @@ class Ordered(Transform):
         return xp.cumsum(xp.concatenate([raw[:1], xp.exp(raw[1:])]))
 
     def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
-        return xp.concatenate([value[:1], xp.log(xp.diff(value))])
+        return xp.concatenate([value[..., :1], xp.log(xp.diff(value))], axis=-1)
 
     def constrained(self) -> Mask:
         return np.arange(self.shape[0]) > 0
@@ -185,8 +189,8 @@ class Covariance(Transform):
 
     def from_entries(self, entries: Numbers) -> Numbers:
         position = np.zeros(self.shape, int)
-        position[np.triu_indices(self.shape[0])] = np.arange(len(entries))
-        return entries[np.maximum(position, position.T)]
+        position[np.triu_indices(self.shape[0])] = np.arange(entries.shape[-1])
+        return entries[..., np.maximum(position, position.T)]
 
     def limits(self) -> tuple[Numbers, Numbers]:
         return np.where(self._diagonal(), 0.0, -np.inf), np.inf

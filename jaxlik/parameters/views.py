@@ -131,7 +131,7 @@ def logs(p: Any, name: str) -> Pair:
 
 
 class Values(Record):
-    """One number for each label. `dict()` goes by parameter, and `np.asarray()` by label."""
+    """A number for each label and fit. `dict()` goes by parameter, `np.asarray()` by label."""
 
     def __init__(
         self,
@@ -142,9 +142,10 @@ class Values(Record):
     ) -> None:
         def lookup(name: str) -> float | Floats:
             if name in layout.position:
-                return float(entries[layout.position[name]])
+                value = entries[..., layout.position[name]]
+                return value.copy() if value.ndim else float(value)
             block = layout.blocks[name]
-            return block.spec.transform.from_entries(entries[block.labelled]).copy()
+            return block.spec.transform.from_entries(entries[..., block.labelled]).copy()
 
         super().__init__(
             "parameter or label", dict.fromkeys([*layout.blocks, *layout.labels]), lookup
@@ -155,10 +156,12 @@ class Values(Record):
         return list(self._layout.blocks)
 
     def _by_label(self) -> dict[str, float]:
-        return dict(zip(self._layout.labels, self._entries, strict=True))
+        return dict(zip(self._layout.labels, self._entries.T, strict=True))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self._entries, dtype=dtype)
 
     def __repr__(self) -> str:
+        if self._entries.ndim > 1:
+            return repr(pd.DataFrame(self._entries, columns=self._layout.labels))
         return pd.Series(self._entries, self._layout.labels).to_string(max_rows=60)

@@ -1,0 +1,155 @@
+"""The one path for many fits at once: a climb, and the verdicts that can be given in bulk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxlik.arrays import Floats, Indices, Mask, Numbers
+from jaxlik.estimation import limits
+from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.estimates import Estimates
+from jaxlik.estimation.firth import Firth
+from jaxlik.estimation.regularity import (
+    PROBE,
+    WELL_CONDITIONED,
+    agrees,
+    inflation_of,
+    is_plain,
+    random_signs,
+    whiteners,
+)
+from jaxlik.estimation.weakness import Stopped, higher_ground, sort_out
+from jaxlik.likelihood.batch import Batch
+from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.optimize.batch import Climb, held, newton_many
+from jaxlik.optimize.objective import Expansions
+from jaxlik.optimize.rules import TOLERANCE, Stop
+from jaxlik.optimize.trust_region import Settings
+from jaxlik.parameters.layout import Constraints
+
+PASSES = 120  # the few fits that need more are finished one by one
+
+
+@dataclass(frozen=True, eq=False)
+class Objectives:
+    """A batch's likelihoods, with any penalty."""
+
+    batch: Batch
+    penalty: Likelihood | None = None
+    firth: Callable[[int], Firth] | None = None  # of each member
+
+    def expand(self, thetas: Numbers, ids: Indices) -> Sequence[Numbers]:
+        totals = self.batch.expand(thetas, ids)
+        if self.penalty:
+            more = Batch(self.penalty, (), self.batch.capacity).expand(thetas, ids)
+            return [a + b for a, b in zip(totals, more, strict=True)]
+        if self.firth:
+            totals = [np.array(total) for total in totals]
+            for index, theta in zip(ids, np.asarray(thetas)[ids], strict=True):
+                for total, part in zip(totals, self.firth(index).expand(theta, True), strict=True):
+                    total[index] += part
+        return totals
+
+    def penalties(self, points: Floats, ids: Indices) -> Floats:
+        if self.penalty is None:
+            return np.zeros(len(ids))
+        return Objectives(Batch(self.penalty, (), self.batch.capacity)).at(points, ids).value
+
+    def padded(self, values: Floats, ids: Indices) -> Floats:
+        """Values for some members, in an array for all."""
+        result = np.zeros((self.batch.capacity, *values.shape[1:]))
+        result[ids] = values
+        return result
+
+    def at(self, points: Floats, ids: Indices, free: Mask | None = None) -> Expansions:
+        """On the host, and for these members alone."""
+        size = points.shape[1]
+        if not len(ids):
+            return Expansions(np.zeros(0), points, np.zeros((0, size, size)))
+        value, score, information = (
+            np.asarray(a)[ids] for a in self.expand(self.padded(points, ids), ids)
+        )
+        return Expansions(
+            value, *held(score, information, np.ones(size, bool) if free is None else free)
+        )
+
+    def climb(
+        self, starts: Floats, ids: Indices, free: Mask, passes: int, settings: Settings
+    ) -> Climb:
+        likelihood, points = self.batch.likelihood, self.padded(starts, ids)
+        climb = newton_many(self.expand, points, ids, free, passes, settings)
+        # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
+        stuck = ids[climb.state.value[ids] == -np.inf]
+        if not likelihood.plan.forward and np.isfinite(self.at(points[stuck], stuck).value).any():
+            likelihood.guard()
+            return self.climb(starts, ids, free, passes, settings)
+        return climb
+
+
+def settle(
+    objectives: Objectives,
+    starts: Floats,
+    ids: Indices,
+    constraints: Constraints,
+    unimodal: bool,
+    free: Mask | None = None,
+    tolerance: float = TOLERANCE,
+    passes: int = PASSES,
+) -> Estimates:
+    """An estimate for each of `ids`. Those left `invalid` are for the single fit to decide.
+
+    With a loose `tolerance`, the last Newton step still gives good estimates, but the standard
+    errors are rougher.
+    """
+    size = starts.shape[1]
+    free = np.ones(size, bool) if free is None else free
+    climb = objectives.climb(starts, ids, free, passes, Settings(tolerance))
+    state, result = climb.state, Estimates.invalid(len(ids), size)
+    theta, value, information = state.theta[ids], state.value[ids], state.information[ids]
+    flat, rank = state.stop[ids] == Stop.FLAT, int(free.sum())
+    with np.errstate(all="ignore"):
+        basis = whiteners(information)
+        plain = flat & is_plain(theta, np.zeros_like(theta), information, basis)
+        regular = plain & climb.agrees[ids] & (inflation_of(information, basis) < WELL_CONDITIONED)
+        some, move = np.flatnonzero(plain & ~regular), PROBE * random_signs(size) * free
+        probe = objectives.at(theta[some] + basis[some] @ move, ids[some], free)
+        regular[some] = agrees(move, state.score[ids[some]] - probe.score, basis[some])
+        regular[regular] = ~limits.may_be_noise_in_bulk(
+            lambda points, which: objectives.at(points, ids[regular][which]).value,
+            theta[regular],
+            starts[regular],
+            basis[regular],
+            constraints.limited & free,
+        )
+        result.set(
+            regular,
+            Status.CONVERGED,
+            theta=state.trial[ids[regular]],
+            value=(value + state.decrement[ids] / 2)[regular],
+            basis=(basis * free)[regular],
+            weak=False,
+            bounded=True,
+            rank=rank,
+        )
+        if len(some := np.flatnonzero(flat & ~regular)):
+
+            def at(points: Floats, which: Indices) -> Expansions:
+                return objectives.at(points, ids[some[which]], free)
+
+            def climbed(which: Indices, settings: Settings) -> Floats:
+                own = ids[some[which]]
+                return objectives.climb(
+                    starts[some[which]], own, free, passes, settings
+                ).state.value[own]
+
+            stopped = Stopped(at, starts[some], theta[some], value[some], information[some], free)
+            found = sort_out(stopped, constraints)
+            sure = (
+                np.ones(len(some), bool)
+                if unimodal
+                else ~higher_ground(stopped, found, climbed, constraints.limited)
+            )
+            result.put(some[sure], found.take(sure))
+    result.iterations[:] = climb.steps[ids]
+    return result

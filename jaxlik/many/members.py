@@ -1,0 +1,223 @@
+"""Which rows each fit has: a group of a long table, or a row of some stacked arrays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlik.arrays import Indices, Numbers
+from jaxlik.data.columns import Column, Factor, as_factor, read_column
+from jaxlik.data.rows import select_rows
+from jaxlik.data.table import Origin, Table
+from jaxlik.errors import DataError, ModelError
+from jaxlik.likelihood.batch import ranges
+
+_MOST_COPIED = 1_000_000  # cells; a larger array is borrowed, and checked before any later use
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    keys: pd.Index
+    sizes: Indices
+    whole: Table
+    codes: Indices  # for each row of the user's data
+    order: Indices
+    reserved: tuple[str, ...]  # the columns that name the group
+    notes: tuple[str, ...]
+    own = frozenset[str]()
+
+    def table(self, ids: Indices) -> Table:
+        """These members' rows, one member after another."""
+        return self.whole.take(self.order[ranges(self._firsts[ids], self.sizes[ids])])
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def owners(self, ids: Indices, positions: Indices) -> Indices:
+        """Whose rows these are, by their positions in the origin of `table(ids)`."""
+        return self.codes[positions]
+
+
+def groups(table: Table, by: Any, missing: str) -> Groups:
+    """`by` is a column's name, a list of names, or a value for each row."""
+    if isinstance(by, str) or (
+        isinstance(by, list | tuple)
+        and by
+        and all(isinstance(n, str) and n in table.names for n in by)
+    ):
+        names = [by] if isinstance(by, str) else list(by)
+        given = {
+            name: table.origin.fetch(name) if name in table.origin.names else table[name]
+            for name in names
+        }
+    else:
+        names, given = [], {"group": by}
+    levels, labelled = {}, table
+    for name, values in given.items():
+        factor, levels[name] = _labels(name, values, table)
+        labelled = labelled.assigned(name, factor)
+    rows = select_rows(labelled, list(given), None, missing, True)
+    factors = [rows.table[name] for name in given]
+    cells = np.ravel_multi_index([f.codes for f in factors], [len(f.levels) for f in factors])
+    codes, used = pd.factorize(cells, sort=True)
+    parts = np.unravel_index(used, [len(f.levels) for f in factors])
+    keys = pd.MultiIndex.from_arrays(
+        [levels[n][part] for n, part in zip(given, parts, strict=True)], names=list(given)
+    )
+    positions, owners = rows.table.position(np.arange(len(codes))), np.full(len(table), -1)
+    owners[positions] = codes
+    order = np.argsort(codes.astype(np.min_scalar_type(len(used))), kind="stable")
+    return Groups(
+        keys if len(given) > 1 else keys.get_level_values(0),
+        np.bincount(codes),
+        table,
+        owners,
+        positions[order],
+        tuple(names),
+        rows.notes,
+    )
+
+
+def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
+    if isinstance(
+        getattr(values, "dtype", None), pd.DatetimeTZDtype | pd.PeriodDtype
+    ) or _are_dates(values):
+        codes, dates = pd.Index(
+            values if isinstance(values, pd.Series) else np.asarray(values)
+        ).factorize(sort=True)
+        return Factor(table.origin.convert(name, codes), tuple(range(len(dates))), True), dates
+    column = table.origin.convert(name, values)
+    if not isinstance(column, Factor) and column.size != len(column):
+        raise DataError("by= takes one label for each row.")
+    if isinstance(column, Factor) and not column.declared:
+        spellings = pd.Series(
+            column.levels, [str(level).strip().casefold() for level in column.levels]
+        )
+        if len(alike := spellings[spellings.index.duplicated(keep=False)].sort_index()):
+            raise DataError(
+                f"The groups {alike.iloc[0]!r} and {alike.iloc[1]!r} of {name!r} differ only by "
+                "case or spaces. "
+                "Clean them, or give the column a categorical type to say that they are meant."
+            )
+    factor = as_factor(column if isinstance(column, Factor) else column.ravel())
+    return factor, pd.Index(factor.levels)
+
+
+def _are_dates(values: Any) -> bool:
+    kind = (
+        pd.api.types.infer_dtype(np.asarray(values[:100]).ravel())
+        if hasattr(values, "__len__")
+        else ""
+    )
+    return kind.startswith(("date", "timedelta"))
+
+
+@dataclass(frozen=True, eq=False)
+class Stacks:
+    keys: pd.Index
+    sizes: Indices
+    shared: Table
+    own: Mapping[str, Numbers]  # members by rows. Text is codes into `texts`.
+    texts: Mapping[str, Factor]
+    reserved: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def _column(self, ids: Indices, name: str) -> Column:
+        if name not in self.own:
+            column = self.shared.matrix(name)
+            return column if len(ids) == 1 else column[np.tile(np.arange(len(column)), len(ids))]
+        consecutive = ids[-1] - ids[0] == len(ids) - 1 and (np.diff(ids) == 1).all()
+        values = self.own[name][slice(ids[0], ids[-1] + 1) if consecutive else ids]
+        values = values.reshape(-1, *values.shape[2:])
+        return replace(self.texts[name], codes=values) if name in self.texts else values
+
+    def table(self, ids: Indices) -> Table:
+        index = self.shared.origin.index if len(ids) == 1 and self.shared.names else None
+        origin = Origin([*self.own, *self.shared.names], partial(self._column, ids), index)
+        return Table(origin)
+
+    def owners(self, ids: Indices, positions: Indices) -> Indices:
+        return ids[positions // self.sizes[0]]
+
+
+def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
+    """`count` is the number of fits, if their starts show it."""
+    arrays, texts, keys = {}, {}, None
+    for name, given in each.items():
+        if isinstance(given, pd.DataFrame | pd.Series):
+            _require_aligned(name, given, keys, shared.origin.index)
+            keys = given.index
+        try:
+            array = given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
+        except ValueError:
+            raise DataError(
+                f"The rows of each[{name!r}] differ in length. Put ragged data in a long table, "
+                "with by=."
+            ) from None
+        if array.ndim == 0:
+            raise DataError(f"each[{name!r}] must have a row for each fit.")
+        if array.dtype.kind not in "biuf" or isinstance(array, np.ma.MaskedArray):
+            column = read_column(name, array.ravel())
+            if isinstance(column, Factor):
+                texts[name], column = column, column.codes
+            array = column.reshape(array.shape)
+        arrays[name] = array.copy() if array.size < _MOST_COPIED else array
+    counts = {len(array) for array in arrays.values()} | ({count} if count else set())
+    if len(counts) != 1 or 0 in counts:
+        raise ModelError(
+            "each= and any starts must agree on the number of fits, but give "
+            f"{sorted(counts) or 'none'}."
+        )
+    others = [name for name in shared.names if name not in arrays]
+    lengths = (
+        [len(shared)]
+        if others and len(shared) > 1
+        else [array.shape[1] for array in arrays.values() if array.ndim > 1]
+    )
+    (count,), rows = counts, lengths[0] if lengths else 1
+    for name, array in arrays.items():
+        if array.ndim == 1:  # one number for each fit
+            arrays[name] = np.broadcast_to(array[:, None], (count, rows))
+        elif array.shape[1] != rows:
+            hint = " Is it transposed?" * (len(array) == rows)
+            raise DataError(
+                f"each[{name!r}] has shape {array.shape}, but must be fits by the {rows} "
+                f"observations.{hint}"
+            )
+    if others and len(shared) == 1 < rows:  # every shared column is a single value
+        shared = shared.take(np.zeros(rows, np.intp))
+    return Stacks(
+        pd.RangeIndex(count, name="fit") if keys is None else keys,
+        np.full(count, rows),
+        shared,
+        arrays,
+        texts,
+    )
+
+
+def _require_aligned(
+    name: str, given: Any, keys: pd.Index | None, observations: pd.Index | None
+) -> None:
+    if keys is not None and not keys.equals(given.index):
+        raise DataError(
+            f"each[{name!r}] has another index than the frames before it, so their fits may not "
+            "match."
+        )
+    columns = getattr(given, "columns", None)
+    if (
+        columns is not None
+        and observations is not None
+        and set(columns) == set(observations)
+        and not columns.equals(observations)
+    ):
+        raise DataError(
+            f"The columns of each[{name!r}] are the data's rows in another order. Put them in the "
+            "same one."
+        )
+
+
+Members = Groups | Stacks

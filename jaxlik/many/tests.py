@@ -1,0 +1,143 @@
+"""One hypothesis, tested in every fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxlik.arrays import Floats, Indices, Numbers
+from jaxlik.errors import Error
+from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.settling import settle
+from jaxlik.inference.constrained import (
+    are_suprema,
+    raw_values,
+    require_true_likelihood,
+    whitened_constraints,
+)
+from jaxlik.inference.hypotheses import Hypothesis
+from jaxlik.inference.outcome import tail_area
+from jaxlik.inference.tests import METHODS, checked_hypothesis, rounding, run_test
+from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.many.derived import linearized
+from jaxlik.many.slabs import Slab
+from jaxlik.many.solutions import Solutions
+
+
+def adjusted(pvalues: Floats) -> Floats:
+    """Benjamini and Hochberg's, among those that are not NaN."""
+    from scipy.stats import false_discovery_control
+
+    result, known = pvalues.copy(), ~np.isnan(pvalues)
+    result[known] = false_discovery_control(pvalues[known]) if known.any() else []
+    return result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TestResults:
+    """Arrays by fit, with NaN where a fit cannot be tested."""
+
+    __test__ = False  # not a test class, whatever pytest makes of the name
+
+    method: str
+    hypothesis: str
+    statistic: Floats
+    df: Numbers
+    pvalue: Floats
+    keys: pd.Index
+
+    @cached_property
+    def qvalue(self) -> Floats:
+        """The p-values adjusted by Benjamini and Hochberg's method, over the fits that have one."""
+        return adjusted(self.pvalue)
+
+    def table(self) -> pd.DataFrame:
+        names = "statistic", "df", "pvalue", "qvalue"
+        return pd.DataFrame({name: getattr(self, name) for name in names}, self.keys)
+
+    def __repr__(self) -> str:
+        return f"{self.method} tests of {self.hypothesis}\n\n{self.table()}"
+
+
+def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Error]) -> TestResults:
+    template, estimates, layout = solutions.cohort.template, solutions.estimates, solutions.layout
+    hypothesis, at_limit = checked_hypothesis(template, given, method)
+    statistic, df = np.full(len(estimates), np.nan), np.zeros(len(estimates), int)
+    left, dof = ~estimates.has(Status.INVALID), solutions.dof if method == "wald" else np.inf
+    if method == "lr":
+        require_true_likelihood(template)
+        left &= are_suprema(estimates)
+    blocks = {layout.block_of(layout.labels[position]) for position in hypothesis.values or ()}
+    if method == "wald" and solutions.covariance[1] is None:
+        statistic, df = _wald(solutions, hypothesis)
+        left[:] = False
+    elif (
+        method == "lr"
+        and blocks
+        and not at_limit
+        and all(b.spec.transform.elementwise for b in blocks)
+    ):
+        for ids, values, ranks in _nulls(solutions, hypothesis, np.flatnonzero(left)):
+            gains = 2 * (estimates.value[ids] - values)
+            ids, gains, ranks = (a[gains > -rounding(values)] for a in (ids, gains, ranks))
+            statistic[ids], df[ids], left[ids] = (
+                np.maximum(gains, 0),
+                estimates.rank[ids] - ranks,
+                False,
+            )
+    statistic[df <= 0] = np.nan  # the data do not identify what is tested
+    pvalue = tail_area(statistic, df, dof)
+    statistic = np.where(np.isinf(dof), statistic, statistic / np.maximum(df, 1))
+    for index, result in solutions.one_by_one(
+        lambda s: run_test(s, given, method), np.flatnonzero(left), "Testing", refusals
+    ):
+        statistic[index], df[index], pvalue[index] = result.statistic, result.df, result.pvalue
+    return TestResults(
+        METHODS[method], hypothesis.text, statistic, df, pvalue, solutions.cohort.members.keys
+    )
+
+
+def _wald(solutions: Solutions, hypothesis: Hypothesis) -> tuple[Floats, Numbers]:
+    function = of_parameters("The hypothesis", hypothesis.function, solutions.layout, jnp.ravel)
+    gaps, roots = linearized(solutions, function)
+    usable = (
+        np.isfinite(roots).all(axis=(1, 2))
+        & np.isfinite(gaps).all(axis=1)
+        & np.all(roots.any(axis=2), axis=1)
+    )
+    statistic, df = np.full(len(gaps), np.nan), np.zeros(len(gaps), int)
+    whitening, kept = whitened_constraints(roots[usable])
+    statistic[usable], df[usable] = (
+        ((whitening @ gaps[usable, :, None]) ** 2).sum(axis=(1, 2)),
+        kept.sum(axis=1),
+    )
+    return statistic, df
+
+
+def _nulls(solutions: Solutions, hypothesis: Hypothesis, ids: Indices) -> Any:
+    """For slab after slab: its members, and their null fits' values and ranks. NaN if in doubt."""
+    template, layout = solutions.cohort.template, solutions.layout
+    held = raw_values(layout, layout.start(), hypothesis.values or {})
+    free, unimodal = ~np.isin(np.arange(layout.size), list(held)), template.definition.unimodal
+
+    def work(slab: Slab) -> tuple[Indices, Floats, Numbers]:
+        own, usual = solutions.estimates.take(slab.ids), solutions.starts[slab.ids]
+        near = np.where(own.has(Status.CONVERGED)[:, None], own.theta, usual)
+        values, ranks = [], []
+        for starts in [usual] if unimodal else [usual, near]:
+            starts[:, list(held)] = list(held.values())
+            null = settle(
+                slab.objectives, starts, slab.slots, layout.constraints, unimodal, free, 1e-7
+            )
+            values.append(null.value)
+            ranks.append(null.rank)
+        return (
+            slab.ids,
+            np.fmax.reduce(values),
+            np.choose(np.nan_to_num(values, nan=-np.inf).argmax(axis=0), ranks),
+        )
+
+    return solutions.in_bulk(work, ids, "Testing")
