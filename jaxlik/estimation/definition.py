@@ -45,6 +45,10 @@ class Regression(Protocol):
     def unimodal(self) -> bool: ...
 
     @property
+    def smooth(self) -> bool:
+        """As `Layout` takes it."""
+
+    @property
     def censored_by_row(self) -> bool:
         """Whether the data say which rows are censored, so that the model does not."""
 

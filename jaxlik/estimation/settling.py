@@ -28,6 +28,7 @@ from jaxlik.optimize.rules import TOLERANCE, Stop
 from jaxlik.optimize.trust_region import Settings
 from jaxlik.parameters.layout import Constraints
 
+_SECOND_PASSES = 30  # enough for another path to pass the first, if it leads higher
 PASSES = 120  # the few fits that need more are finished one by one
 
 
@@ -70,9 +71,7 @@ class Objectives:
         value, score, information = (
             np.asarray(a)[ids] for a in self.expand(self.padded(points, ids), ids)
         )
-        return Expansions(
-            value, *held(score, information, np.ones(size, bool) if free is None else free)
-        )
+        return Expansions(value, *held(score, information, free))
 
     def climb(
         self, starts: Floats, ids: Indices, free: Mask, passes: int, settings: Settings
@@ -120,7 +119,7 @@ def settle(
             theta[regular],
             starts[regular],
             basis[regular],
-            constraints.limited & free,
+            constraints.noisy & free,
         )
         result.set(
             regular,
@@ -140,15 +139,13 @@ def settle(
             def climbed(which: Indices, settings: Settings) -> Floats:
                 own = ids[some[which]]
                 return objectives.climb(
-                    starts[some[which]], own, free, passes, settings
+                    starts[some[which]], own, free, _SECOND_PASSES, settings
                 ).state.value[own]
 
             stopped = Stopped(at, starts[some], theta[some], value[some], information[some], free)
             found = sort_out(stopped, constraints)
-            sure = (
-                np.ones(len(some), bool)
-                if unimodal
-                else ~higher_ground(stopped, found, climbed, constraints.limited)
+            sure = ~higher_ground(
+                stopped, found, None if unimodal else climbed, constraints.limited
             )
             result.put(some[sure], found.take(sure))
     result.iterations[:] = climb.steps[ids]

@@ -47,7 +47,7 @@ def solve(
     def judge(run: Run) -> Estimate:
         basis = regular_basis(objective, run.theta, run.expansion, run.before)
         if basis is not None and not may_be_noise(
-            objective, run.theta, start, basis, constraints.limited
+            objective, run.theta, start, basis, constraints.noisy
         ):
             return verdict(run, Status.CONVERGED, Spread(basis, np.zeros((size, 0))))
         steps = options.steps

@@ -50,7 +50,7 @@ def lay_out(
         n: replace(b.spec, start=b.spec.transform.from_entries(entries[b.labelled]))
         for n, b in layout.blocks.items()
     }
-    return Layout(specs, labels, log_links)
+    return Layout(specs, labels, log_links, definition.regression.smooth)
 
 
 def typical_entries(

@@ -129,26 +129,24 @@ def sort_out(stopped: Stopped, constraints: Constraints) -> Estimates:
 def higher_ground(
     stopped: Stopped,
     found: Estimates,
-    climbed: Callable[[Indices, Settings], Floats],
+    climbed: Callable[[Indices, Settings], Floats] | None,
     limited: Mask,
 ) -> Mask:
-    """Where one of the single fit's second looks finds more, as among several maxima."""
+    """Where one of the single fit's second looks finds more, as among several maxima.
+
+    `climbed` gives the values that some reach from their starts. A unimodal model needs none.
+    """
     theta, bar = stopped.theta, 100 * negligible(stopped.value)
     higher, decided = np.zeros(len(theta), bool), ~found.has(Status.INVALID)
-    for settings in CAUTIOUS if decided.any() else ():
-        gains = (
-            climbed(np.flatnonzero(decided), settings._replace(tolerance=1e-6))
-            - stopped.value[decided]
-        )
-        higher[decided] |= gains > bar[decided]
     way_back = (stopped.start - theta) * (found.direction != 0)
+    running = found.has(Status.BOUNDARY, *[Status.DIVERGED] * bool(climbed))
     for share in np.geomspace(0.005, 0.9, 8):
-        higher |= (
-            stopped.change(
-                theta + (1 - share) * way_back, found.has(Status.BOUNDARY, Status.DIVERGED)
-            )
-            > bar
-        )
+        higher |= stopped.change(theta + (1 - share) * way_back, running) > bar
+    if climbed is None or not decided.any():
+        return higher
+    for settings in CAUTIOUS:
+        values = climbed(np.flatnonzero(decided), settings._replace(tolerance=1e-6))
+        higher[decided] |= values - stopped.value[decided] > bar[decided]
     flagged = (
         np.isnan(found.roots(np.eye(theta.shape[1]))[..., 0])
         & found.has(Status.UNIDENTIFIED)[:, None]

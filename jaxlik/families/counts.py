@@ -13,21 +13,14 @@ from jaxlik.arrays import Floats, Mask
 from jaxlik.families.continuous import beta_sample, beta_shapes
 from jaxlik.families.law import beyond, built_in, trials_of
 from jaxlik.parameters.views import logs
-from jaxlik.special import Pair, log_rising_ratio
-from jaxlik.special.elementary import LOG_ROOT_TWO_PI
+from jaxlik.special import Pair, log_rising_ratio, stirling_error
+from jaxlik.special.gamma import log_factorial
 
 _LARGE_MEAN = 1e4  # JAX's Poisson sampler works in float32, and drifts from about here
 
 
 def _is_count(y: Floats) -> Mask:
     return (y >= 0) & (y == np.rint(y))
-
-
-def _log_factorial(y: Array) -> Array:
-    """JAX's `gammaln(1)` is not quite zero, which swamps a tiny chance of a count over zero."""
-    large = jnp.maximum(y, 1.0)
-    value = (large + 0.5) * jnp.log(large) - large + LOG_ROOT_TWO_PI + special.stirling_error(large)
-    return jnp.where(y > 1, value, jnp.where(y < 0, jnp.inf, 0.0))
 
 
 _EVENTS: dict[str, Any] = {
@@ -51,7 +44,7 @@ def _binomial_logpdf(y: Array, p: Any) -> Array:
     if "trials" not in p:
         return _binomial_kernel(y, p) + jnp.where((y < 0) | (y > 1), -jnp.inf, 0.0)
     return _binomial_kernel(y, p) + (
-        _log_factorial(p.trials) - _log_factorial(y) - _log_factorial(p.trials - y)
+        log_factorial(p.trials) - log_factorial(y) - log_factorial(p.trials - y)
     )
 
 
@@ -154,7 +147,7 @@ def _mean_count(y: Floats) -> Any:
 poisson = built_in(
     "poisson",
     {"mu": "log"},
-    lambda y, p: _poisson_kernel(y, p) - _log_factorial(y),
+    lambda y, p: _poisson_kernel(y, p) - log_factorial(y),
     both_tails=lambda y, p: beyond(
         y < 0, False, *special.log_gamma_tails(jnp.maximum(y, 0) + 1, p.mu)[::-1]
     ),
@@ -167,15 +160,19 @@ poisson = built_in(
 )
 
 
-def _negbin_kernel(y: Array, log_mean_times_y: Array, mean: Array, theta: Array) -> Array:
-    ratio = special.log1p_ratio(mean / theta)
-    return log_mean_times_y - mean * (1 + y / theta) * ratio
+def _negbin_kernel(y: Array, mean: Array, theta: Array) -> Array:
+    """(theta + y) log((theta + y) / (theta + mean)), which tends to y - mean."""
+    total = theta + mean
+    return (y - mean) * ((theta + y) / total) * special.log1p_ratio((y - mean) / total)
 
 
 def _negbin_logpdf(y: Array, p: Any) -> Array:
     """It becomes the Poisson term by term as theta grows."""
-    kernel = _negbin_kernel(y, y * logs(p, "mu")[0], p.mu, p.theta)
-    return kernel + log_rising_ratio(p.theta, jnp.maximum(y, 0)) - _log_factorial(y)
+    count, theta = jnp.maximum(y, 0), p.theta
+    fading = (stirling_error(theta + count) - stirling_error(theta)) - jnp.log1p(count / theta) / 2
+    return (
+        _negbin_kernel(count, p.mu, theta) + y * logs(p, "mu")[0] + fading - (y + log_factorial(y))
+    )
 
 
 def _negbin_tails(y: Array, p: Any) -> Pair:
@@ -185,8 +182,7 @@ def _negbin_tails(y: Array, p: Any) -> Pair:
 
 
 def _negbin_deviance(y: Array, p: Any) -> Array:
-    saturated = _negbin_kernel(y, xlogy(y, y), y, p.theta)
-    return 2 * (saturated - _negbin_kernel(y, y * logs(p, "mu")[0], p.mu, p.theta))
+    return 2 * (xlogy(y, y) - y * logs(p, "mu")[0] - _negbin_kernel(y, p.mu, p.theta))
 
 
 def _negbin_sample(key: Array, p: Any) -> Array:

@@ -20,6 +20,7 @@ from jaxlik.device import power_of_two, sized
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.likelihood import Likelihood
 
+_FEW_STEPS = 14
 _SMALL = 2**12  # rows; a member with more has no room to spare for stored terms
 
 
@@ -39,6 +40,14 @@ class Batch:
     def _room(self) -> int:
         return len(self.likelihood.source.blocks[0].buffers[-1]) if self.own else self.capacity
 
+    @property
+    def _tile(self) -> int:
+        """A long density keeps many arrays in cache. A short one spends its time on products."""
+        plan = self.likelihood.plan
+        long = len(plan.graph.steps_for([plan.graph.output], dict(plan.columns))) > _FEW_STEPS
+        rows = sized(2**11 if long and self.own else 2**14 if self.first is None else 2**12, 2**22)
+        return power_of_two(rows / plan.geometry.chunk, 16, 2**16)
+
     def _segments(self, ids: Indices) -> tuple[Indices, Indices]:
         if self.first is None:
             return ids, ids
@@ -56,14 +65,12 @@ class Batch:
         """A kernel's results for some members, added over their segments unless `by_segment`."""
         (members, segments), room, source = self._segments(ids), self._room, self.likelihood.source
         count = room if by_segment else self.capacity
-        tile = power_of_two(sized(2**13, 2**22) / source.geometry.chunk, 16, 2**16)
-        work = np.empty((3, room), np.int32)
-        work[:] = [[members[0]], [segments[0]], [count]]
+        tile = min(self._tile, room)
+        work = aligned((3, room), np.int32)
+        work[:, len(members) :][:, :tile] = [[members[0]], [segments[0]], [count]]
         work[:, : len(members)] = members, segments, segments if by_segment else members
-        compiled = self.likelihood.kernel(
-            kernels.in_batch, kernel, static, self.own, min(tile, room), count
-        )
-        run = partial(compiled, tuple(points), work, len(members))
+        compiled = self.likelihood.kernel(kernels.in_batch, kernel, static, self.own, tile, count)
+        run = partial(compiled, tuple(points), jax.device_put(work), len(members))
         return run(source.blocks[0]) if len(source.blocks) == 1 else source.sum(run)
 
     def expand(self, thetas: Numbers, ids: Indices) -> Sequence[Numbers]:

@@ -24,7 +24,7 @@ _ROWS_SEARCHED = 2**16  # at a time, for a first member whose data can be used
 
 
 def without_unusable(
-    members: Members, ids: Indices, read: Callable[[Table, Indices], Result]
+    members: Members, ids: Indices, read: Callable[[Table, Indices], Result], in_order: bool = True
 ) -> tuple[Indices, Result | None, DataError | None]:
     """Reads some members' rows, leaving out each member that has a row which cannot be used.
 
@@ -33,7 +33,7 @@ def without_unusable(
     complaint = None
     while len(ids):
         try:
-            return ids, read(members.table(ids), ids), complaint
+            return ids, read(members.table(ids, in_order), ids), complaint
         except DataError as error:
             if error.rows is None:
                 raise
@@ -133,7 +133,9 @@ def _first_usable(
 ) -> tuple[Indices, Problem]:
     first = None
     for part in parts:
-        ids, problem, complaint = without_unusable(members, part, lambda table, _: bound(table))
+        ids, problem, complaint = without_unusable(
+            members, part, lambda table, _: bound(table), False
+        )
         if problem is not None:
             return ids, problem
         first = first or complaint

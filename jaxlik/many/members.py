@@ -1,15 +1,16 @@
 """Which rows each fit has: a group of a long table, or a row of some stacked arrays."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from jaxlik.arrays import Indices, Numbers
-from jaxlik.data.columns import Column, Factor, as_factor, read_column
+from jaxlik.data.columns import Column, Factor, read_column
 from jaxlik.data.rows import select_rows
 from jaxlik.data.table import Origin, Table
 from jaxlik.errors import DataError, ModelError
@@ -29,8 +30,10 @@ class Groups:
     notes: tuple[str, ...]
     own = frozenset[str]()
 
-    def table(self, ids: Indices) -> Table:
-        """These members' rows, one member after another."""
+    def table(self, ids: Indices, in_order: bool = True) -> Table:
+        """These members' rows; `in_order`, one member after another."""
+        if not in_order and self.sizes[ids].sum() == len(self.whole):
+            return self.whole
         return self.whole.take(self.order[ranges(self._firsts[ids], self.sizes[ids])])
 
     @cached_property
@@ -62,9 +65,17 @@ def groups(table: Table, by: Any, missing: str) -> Groups:
         labelled = labelled.assigned(name, factor)
     rows = select_rows(labelled, list(given), None, missing, True)
     factors = [rows.table[name] for name in given]
-    cells = np.ravel_multi_index([f.codes for f in factors], [len(f.levels) for f in factors])
-    codes, used = pd.factorize(cells, sort=True)
-    parts = np.unravel_index(used, [len(f.levels) for f in factors])
+    shape = [len(factor.levels) for factor in factors]
+    cells = (
+        factors[0].codes
+        if len(shape) == 1
+        else np.ravel_multi_index([f.codes for f in factors], shape)
+    )
+    if math.prod(shape) <= len(cells) and np.bincount(cells, minlength=math.prod(shape)).all():
+        codes, used = cells, np.arange(math.prod(shape))
+    else:
+        codes, used = pd.factorize(cells, sort=True)
+    parts = np.unravel_index(used, shape)
     keys = pd.MultiIndex.from_arrays(
         [levels[n][part] for n, part in zip(given, parts, strict=True)], names=list(given)
     )
@@ -89,7 +100,7 @@ def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
         codes, dates = pd.Index(
             values if isinstance(values, pd.Series) else np.asarray(values)
         ).factorize(sort=True)
-        return Factor(table.origin.convert(name, codes), tuple(range(len(dates))), True), dates
+        return _numbered(table.origin.convert(name, codes), len(dates)), dates
     column = table.origin.convert(name, values)
     if not isinstance(column, Factor) and column.size != len(column):
         raise DataError("by= takes one label for each row.")
@@ -103,8 +114,17 @@ def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
                 "case or spaces. "
                 "Clean them, or give the column a categorical type to say that they are meant."
             )
-    factor = as_factor(column if isinstance(column, Factor) else column.ravel())
-    return factor, pd.Index(factor.levels)
+    if isinstance(column, Factor):
+        return column, pd.Index(column.levels)
+    codes, levels = pd.factorize(column.ravel(), sort=True)
+    whole = levels.dtype.kind == "f" and np.array_equal(
+        levels, np.rint(np.clip(levels, -(2**53), 2**53))
+    )
+    return _numbered(codes, len(levels)), pd.Index(levels.astype(int) if whole else levels)
+
+
+def _numbered(codes: Indices, count: int) -> Factor:
+    return Factor(codes, cast(Any, range(count)), True)
 
 
 def _are_dates(values: Any) -> bool:
@@ -135,7 +155,7 @@ class Stacks:
         values = values.reshape(-1, *values.shape[2:])
         return replace(self.texts[name], codes=values) if name in self.texts else values
 
-    def table(self, ids: Indices) -> Table:
+    def table(self, ids: Indices, in_order: bool = True) -> Table:
         index = self.shared.origin.index if len(ids) == 1 and self.shared.names else None
         origin = Origin([*self.own, *self.shared.names], partial(self._column, ids), index)
         return Table(origin)

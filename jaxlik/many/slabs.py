@@ -77,7 +77,7 @@ class Slabs:
             self.size, rows * max(sum(math.prod(f.shape) for f in own), 1) if self.sharing else 0
         )
         # A segment is long enough to outweigh its matrix of sums, and short enough to waste little.
-        self.length = power_of_two(max(np.median(members.sizes) / 2, 2 * self.size), 8, 256)
+        self.length = power_of_two(max(np.median(members.sizes), 2 * self.size), 8, 256)
         self.width = self.size + sum(math.prod(field.shape) for field in template.wiring.fields)
 
     def _room(self, length: int) -> int:

@@ -43,6 +43,7 @@ from jaxlik.parameters.links import link_named
 from jaxlik.parameters.views import extended, rescaled
 
 _PRECISION = "(precision)"  # in `d`, beside the response
+_CONCAVE = "normal", "negbin", "multinomial", "ordered"  # in the coefficients, at least
 FIRTH_FAMILIES = (("binomial",), ("poisson",))
 
 
@@ -85,8 +86,14 @@ class Regression:
 
     @property
     def unimodal(self) -> bool:
-        concave = self.law.recipe in (*FIRTH_FAMILIES, ("normal",), ("multinomial",), ("ordered",))
+        concave = self.law.recipe in (*FIRTH_FAMILIES, *((name,) for name in _CONCAVE))
         return concave and not self.formulas and self.observation.entry is None
+
+    @property
+    def smooth(self) -> bool:
+        """Tail areas keep their slopes in a shape to nine digits or so, and densities to all."""
+        limited = any(step[0] in ("censored", "truncated") for step in (self.law.recipe or ())[1:])
+        return self.law.recipe is not None and not limited and not self.observation.given
 
     @property
     def censored_by_row(self) -> bool:

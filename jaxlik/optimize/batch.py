@@ -27,9 +27,11 @@ class Climb(NamedTuple):
 
 
 def held(
-    score: Numbers, information: Numbers, free: Numbers, xp: Any = np
+    score: Numbers, information: Numbers, free: Numbers | None, xp: Any = np
 ) -> tuple[Numbers, Numbers]:
     """A coordinate that is not free has no slope, and a curvature of its own."""
+    if free is None:
+        return score, information
     return xp.where(free, score, 0), xp.where(free[:, None] & free, information, xp.diag(~free))
 
 
@@ -89,7 +91,7 @@ def newton_many(
     expand: Expand, starts: Floats, ids: Indices, free: Mask, passes: int, settings: Settings
 ) -> Climb:
     """Climbs from the rows `ids` of `starts`. One whose `stop` is still 0 ran out of passes."""
-    (capacity, size), shared = starts.shape, (free, np.array(settings))
+    (capacity, size), shared = starts.shape, (None if free.all() else free, np.array(settings))
     climbs = _begin(starts)
 
     def apply(function: Callable[..., Climb], tile: int, some: Indices, *arrays: Numbers) -> Climb:

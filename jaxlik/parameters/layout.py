@@ -38,6 +38,7 @@ class Constraints(NamedTuple):
     limited: Mask  # by running off to infinity, it reaches a limit of its parameter
     shares: Mask  # it is one of a simplex's log ratios, which reach their limits together
     logged: Mask  # it is limited, or a coefficient under a log link
+    noisy: Mask  # it is limited, and the density may drown in rounding on the way there
 
     def among(self, kept: Indices) -> "Constraints":
         return Constraints(*(mask[kept] for mask in self))
@@ -51,10 +52,14 @@ class Layout:
         specs: Mapping[str, Value],
         labels: Mapping[str, Sequence[str]],
         log_links: Collection[str] = (),
+        smooth: bool = False,
     ) -> None:
-        """`labels` names the entries of those parameters that are not labelled by index."""
+        """`labels` names the entries of those parameters that are not labelled by index.
+
+        A `smooth` density is known to keep its digits all the way to its parameters' limits.
+        """
         self.blocks: dict[str, Block] = {}
-        self.size, count, self._log_links = 0, 0, log_links
+        self.size, count, self._log_links, self._smooth = 0, 0, log_links, smooth
         for name, spec in specs.items():
             own = tuple(labels[name] if name in labels else spec.labels or _indexed(name, spec))
             size = 0 if spec.fixed else int(np.prod(spec.transform.raw_shape))
@@ -156,7 +161,12 @@ class Layout:
         for block in self.free:
             shares[block.raw] = isinstance(block.spec.transform, Simplex)
             logged[block.raw] = block.name in self._log_links
-        return Constraints(self.constrained, shares, logged | self.constrained)
+        return Constraints(
+            self.constrained,
+            shares,
+            logged | self.constrained,
+            self.constrained & (not self._smooth),
+        )
 
     def given(self, values: Any) -> dict[int, float]:
         """Read a mapping from names or labels, or a vector by label, as values by position."""

@@ -73,3 +73,15 @@ def log_rising_ratio(x: ArrayLike, k: ArrayLike) -> Array:
     x, k = jnp.asarray(x, float), jnp.asarray(k, float)
     leading = k * (log1p_ratio(k / x) - 1) + (k - 0.5) * jnp.log1p(k / x)
     return leading + (stirling_error(x + k) - stirling_error(x))
+
+
+def log_factorial(k: Array) -> Array:
+    """Of a whole number, and infinite below zero. Faster than JAX's `gammaln`, and exact at 0.
+
+    An error there would swamp a tiny chance of a count over zero.
+    """
+    large = jnp.maximum(k, _SHIFT)
+    value = (large + 0.5) * jnp.log(large) - large + LOG_ROOT_TWO_PI + _series(0, large)
+    for small in range(_SHIFT - 1, 0, -1):
+        value = jnp.where(k <= small, math.log(math.factorial(small)), value)
+    return jnp.where(k < 0, jnp.inf, value)
