@@ -62,7 +62,7 @@ def poisson(count, rows, width, peer):
         return b, jnp.sqrt(jnp.diag(jnp.linalg.inv(expand(b)[1])))
 
     def single(y):
-        fit = sm.Poisson(y, x, check_rank=False).fit(disp=0)
+        fit = sm.Poisson(y, x, check_rank=peer == "loop").fit(disp=0)
         return fit.params, fit.bse
 
     if peer == "vmap":
@@ -83,7 +83,7 @@ def negbin(count, rows, width):
         return tuple(part[:, :width] for part in answer(fits, slice(SAMPLED)))
 
     def single(y):
-        fit = sm.NegativeBinomial(y, x, check_rank=False).fit(disp=0, maxiter=200)
+        fit = sm.NegativeBinomial(y, x).fit(disp=0, maxiter=200)
         return fit.params[:width], fit.bse[:width]
 
     return Race(
@@ -91,7 +91,7 @@ def negbin(count, rows, width):
     )
 
 
-def ragged(count, median, spread):
+def ragged(count, median, spread, tuned=False):
     rng = np.random.default_rng(count + median)
     group = rng.permutation(
         np.repeat(np.arange(count), 5 + rng.lognormal(np.log(median), spread, count).astype(int))
@@ -105,6 +105,9 @@ def ragged(count, median, spread):
         return answer(jl.glm("y ~ a + b", "binomial").fit_many(data, by="g"), slice(SAMPLED))
 
     def single(item):
+        if not tuned:
+            fit = sm.Logit(item[1]["y"], sm.add_constant(item[1][["a", "b"]])).fit(disp=0)
+            return fit.params, fit.bse
         rows = item[1].to_numpy()
         fit = sm.Logit(rows[:, 3], np.column_stack([np.ones(len(rows)), rows[:, :2]])).fit(disp=0)
         return fit.params, fit.bse
@@ -156,6 +159,8 @@ RACES = {
     "negbin 20k of 100 x 3": partial(negbin, 20_000, 100, 3),
     "ragged logistic 10k of about 40": partial(ragged, 10_000, 35, 0.8),
     "own GEV 10k of 100": partial(gev, 10_000, 100),
+    "tuned peer: poisson, no rank check": partial(poisson, 20_000, 200, 5, "tuned"),
+    "tuned peer: ragged, from arrays": partial(ragged, 10_000, 35, 0.8, tuned=True),
     "other poisson 100k of 37 x 3, vmap": partial(poisson, 100_000, 37, 3, "vmap"),
     "other poisson 3k of 900 x 12, vmap": partial(poisson, 3_000, 900, 12, "vmap"),
     "other negbin 9k of 24 x 2": partial(negbin, 9_000, 24, 2),

@@ -9,7 +9,7 @@ from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
 from jaxlik.errors import ModelError
-from jaxlik.estimation import fitting
+from jaxlik.estimation import fitting, pure
 from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
@@ -148,6 +148,22 @@ class Model:
         return fits.announced(
             result.with_cov("sandwich") if solutions.cohort.template.rows.sampling else result
         )
+
+    def solve(
+        self, arrays: Any, *, start: Any = None, weights: Any = None, max_iter: int = 200
+    ) -> pure.Solved:
+        """The estimate as a pure function, for use under `jit`, `vmap`, `grad` and `hessian`.
+
+        It has `params`, `se`, `loglik` and `converged`, and never warns: look at the last.
+
+        Args:
+            arrays: A dict of columns, any of which may be traced. So may `start`, `weights`, and
+                whatever the model's functions close over.
+            start: Natural-scale values by name or label.
+            weights: Any numbers that multiply the rows' log-densities, or a column's name.
+            max_iter: The most points to try.
+        """
+        return pure.solve(self._definition, arrays, start, weights, max_iter)
 
     def check(
         self,

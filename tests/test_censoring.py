@@ -101,7 +101,7 @@ def test_limits_by_number_by_column_and_by_interval_agree(line):
     for fit in fits[1:]:
         assert_allclose(fit.table(), fits[0].table(), 1e-6)
     assert "which they pass" in str(fits[1])
-    with pytest.raises(jl.DataError, match="censored differently"):
+    with pytest.raises(jl.DataError, match="censored or truncated differently"):
         jl.compare(fits[0], jl.glm("z ~ x").fit(data))
 
 
@@ -126,3 +126,11 @@ def test_doubtful_censoring_is_named(options, message):
     }
     with pytest.raises(jl.Error, match=message):
         jl.glm("t ~ 1", "weibull", **options).fit(data)
+
+
+@pytest.mark.parametrize(
+    ("event", "message"), [("t < 0", "Every row is censored"), ("died * arm", "is always censored")]
+)
+def test_a_lack_of_events_is_named(event, message, study):
+    with pytest.warns(jl.FitWarning, match=message):
+        jl.glm("t ~ C(arm)", "weibull", event=event).fit(study)

@@ -8,7 +8,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from jax.scipy.special import gammaln
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxlik as jl
 from jaxlik import families as f
@@ -325,3 +325,54 @@ def test_a_steep_trend_does_not_send_a_gev_to_its_pole():
             {"x": x, "y": 1e3 + 50 * x + stats.genextreme(0.3).rvs(40, rng)}
         )
         assert abs(fit.params.x - 50) < 5 * fit.se.x
+
+
+def test_a_null_must_lie_within_the_full_model(rng):
+    data = {"x": rng.normal(size=60), "z": rng.normal(size=60), "y": 1.0 + rng.geometric(0.3, 60)}
+
+    def fit(formula, family="normal", **options):
+        return jl.glm(formula, family, **options).fit(data)
+
+    for null, full in [
+        (fit("y ~ x", "weibull"), fit("y ~ x + z", "weibull", entry="y / 2")),
+        (fit("y ~ x", f.student_t.fixed(df=30)), fit("y ~ x + z", f.student_t.fixed(df=3))),
+        (fit("y ~ 1", formulas={"sigma": "z"}), fit("y ~ x + z")),
+        (fit("y ~ 1", geometric), fit("y ~ x", geometric.truncated(1))),
+    ]:
+        with pytest.raises(jl.Error, match=r"not nested|differently"):
+            jl.lr_test(null, full)
+
+
+def test_means_of_limited_families_far_out():
+    pareto, wide = f.generalized_pareto.truncated(1), f.negbin.censored(right=10**7)
+    assert jax.jit(lambda: pareto.mean(scale=1, shape=0.95))() == pytest.approx(40)
+    assert np.isnan(jax.jit(lambda: pareto.mean(scale=1, shape=0.999))())
+    masses = stats.nbinom.sf(np.arange(10**7, step=10) + 4.5, 0.2, 0.2 / 100_000.2)
+    assert jax.jit(lambda: wide.mean(mu=1e5, theta=0.2))() == pytest.approx(
+        10 * masses.sum(), rel=1e-3
+    )
+    assert jax.jit(lambda: f.poisson.truncated(None, 10).quantile(0.5, mu=1000))() == 10
+    assert f.poisson.logpdf(0, mu=0) == f.binomial.logpdf(1, mu=1) == 0
+    with pytest.raises(jl.ModelError, match="whole number"):
+        f.poisson.censored(right=2.5)
+
+
+@pytest.mark.parametrize("seed", [6, 11])
+def test_a_maximum_on_a_slanting_edge_is_reached(seed):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(150), rng.normal(size=(150, 2)), rng.integers(0, 2, 150)])
+    y = 1.0 * (x @ [0, 1, 0.7, 0.5] + rng.logistic(size=150) > 0)
+
+    def logpdf(eta, y, xp):
+        return y * eta + (1 - y) * xp.log(-xp.expm1(eta))
+
+    best = -optimize.minimize(
+        lambda b: -logpdf(np.minimum(x @ b, -1e-12), y, np).sum(),
+        [-1, 0, 0, 0],
+        constraints=optimize.LinearConstraint(x, ub=0),
+        tol=1e-12,
+    ).fun
+    own = jl.Model(lambda p, d: logpdf(d.X @ p.b, d.y, jnp), {"b": [-1.0, 0, 0, 0]})
+    for model in jl.glm("y ~ 0 + X", "binomial", link="log"), own:
+        with pytest.warns(jl.FitWarning, match="edge of the support"):
+            assert model.fit({"y": y, "X": x}).loglik == pytest.approx(best, abs=1e-5)

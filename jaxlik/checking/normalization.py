@@ -228,6 +228,8 @@ def _attempts(
                 for v in (values.min(), values.max())
                 if v in (low, high) and (values == v).sum() > 1
             ]
+            if definition.regression and 0 in definition.regression.law.atoms(None):
+                heaps = list({*heaps, 0.0})
             if heaps and not discrete:
                 atoms = [
                     [np.exp(density(np.array(heaps))).sum() for density in by_row]

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from jaxlik import device
 from jaxlik.arrays import Mask, Numbers
 from jaxlik.errors import DataError, listing
 
@@ -63,7 +64,7 @@ Column: TypeAlias = Any  # an array of numbers, or a Factor
 
 def read_column(name: str, values: Any) -> Column:
     """Numbers keep their type and memory where they can; a missing number is NaN."""
-    if isinstance(values, Factor):
+    if isinstance(values, Factor) or device.is_resident(values):
         return values
     if scipy.sparse.issparse(values):
         raise DataError(f"Column {name!r} is a sparse matrix. Pass its .toarray(), or a factor.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxlik import device
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.columns import Factor, refuse_doubtful_text
 from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
@@ -220,7 +221,8 @@ def _pieces(
         positions = range(first, first + _width(codings))
         numeric = [coding for coding in codings if coding.numbers is not None]
         matrix = numeric[0].numbers if len(codings) == len(numeric) == 1 else None
-        if matrix is not None and not (small or matrix.flags.f_contiguous or len(positions) == 1):
+        by_columns = matrix is None or small or len(positions) == 1
+        if device.is_resident(matrix) or not (by_columns or np.asarray(matrix).flags.f_contiguous):
             pieces.append(DensePiece(positions, matrix))
         elif small or len(numeric) == len(codings) or len(positions) <= _NARROW:
             columns.update(zip(positions, _products(codings, rows), strict=True))

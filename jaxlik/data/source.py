@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxlik import device
 from jaxlik.arrays import Indices, Numbers
 from jaxlik.data.threads import WORKERS, in_parallel
 
@@ -82,7 +83,7 @@ class Geometry:
     def narrowed(self) -> "Geometry":
         """Shorter chunks, for a pass that reads each twice and has no matrix product to feed."""
         width = sum(math.prod(form.shape) for form in self.fields)
-        if self.chunk == self.capacity or width <= 40:
+        if self.chunk == self.capacity or width <= 40 or device.on_accelerator():
             return self
         return replace(self, chunk=min(self.chunk, 128 if width > 96 else 256))
 
@@ -193,6 +194,10 @@ def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: 
     width = max(sum(math.prod(field.shape) for field in fields), 1)
     if rows <= _SMALL_ROWS and width * _SMALL_ROWS <= _BLOCK_CELLS:
         return Geometry(256, _SMALL_ROWS, shapes, 256)
+    if device.on_accelerator():  # a chunk is then one launch, and there is no cache to fit
+        capacity = device.power_of_two(min(2 * rows - 1, 2**27 / width), 256, 2**27)
+        chunk = device.power_of_two(2**24 / max(width, parameters), 256, capacity)
+        return Geometry(chunk, max(capacity, 2 * chunk), shapes, chunk)
     chunk = 2048 if width <= 8 else 1024 if width <= 16 else 512
     # Every block returns a parameter-by-parameter matrix, which must be little beside it.
     cells = max(_BLOCK_CELLS, min(8 * parameters**2, 2 * rows * width))
@@ -205,7 +210,8 @@ def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
     # A view starts a little before its rows and ends a little after, so the ends are copied.
     room, spans = count - 2 * _SLACK, []
     if room >= geometry.capacity > geometry.chunk:
-        blocks = WORKERS * math.ceil(room / geometry.capacity / WORKERS)
+        threads = device.sized(WORKERS, 1)
+        blocks = threads * math.ceil(room / geometry.capacity / threads)
         edges = _SLACK + geometry.chunk * (
             np.arange(blocks + 1) * (room // geometry.chunk) // blocks
         )
@@ -223,7 +229,7 @@ def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int
 
 
 def _divide(rows: Indices, geometry: Geometry) -> list[Indices]:
-    threads = min(WORKERS, max(len(rows) // _ROWS_PER_WORKER, 1))
+    threads = device.sized(min(WORKERS, max(len(rows) // _ROWS_PER_WORKER, 1)), 1)
     if geometry.chunk == geometry.capacity == len(rows):
         threads = 1
     return np.array_split(rows, threads * math.ceil(len(rows) / geometry.capacity / threads))
@@ -251,7 +257,7 @@ def _selector(rows: range | Indices) -> slice | Indices:
 
 def _viewable(field: Field) -> bool:
     values = field.values
-    if isinstance(values, Stack) or values.dtype != field.storage or values.itemsize < 4:
+    if not isinstance(values, np.ndarray) or values.dtype != field.storage or values.itemsize < 4:
         return False
     return bool(values.flags.c_contiguous and values.flags.aligned)
 
@@ -265,6 +271,13 @@ def _view(field: Field, rows: range, capacity: int) -> tuple[Numbers, int]:
     return values.reshape(-1)[first:][: capacity * width + _SLACK], rows.start * width - first
 
 
+@partial(jax.jit, static_argnums=2)
+def _cut(matrix: Array, rows: Array, capacity: int) -> Array:
+    """A block's buffer, made on the device from its first row or from all its rows."""
+    rows = rows if rows.ndim else rows + lax.iota(np.int64, capacity)
+    return jax.numpy.pad(matrix.at[rows].get(mode="clip").ravel(), (0, _SLACK))
+
+
 def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
     """An empty array that JAX can share. Pages that stay unused cost nothing."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -275,6 +288,9 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
 def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
     width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
     slack = 0 if isinstance(field.values, Stack) else _SLACK
+    if device.is_resident(field.values):
+        first = np.int64(rows[0]) if isinstance(rows, range) else np.resize(rows, geometry.capacity)
+        return _cut(field.values, first, geometry.capacity), 0
     buffer = aligned((geometry.capacity * width + slack,), field.storage)
     used = buffer[: chunks * geometry.chunk * width]
     if padding := chunks * geometry.chunk - len(rows):

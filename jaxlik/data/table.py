@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
+from jaxlik import device
 from jaxlik.arrays import Indices, Mask, Numbers
 from jaxlik.data.columns import Column, Factor, missing_rows, read_column
 from jaxlik.data.snapshots import SMALL, guarded
@@ -54,7 +55,7 @@ class Origin:
                 f"Columns {first_name!r} and {name!r} have different pandas indexes, so their "
                 "rows may not match. Put them in one data frame, or pass their .to_numpy()."
             )
-        if isinstance(column, Factor):
+        if isinstance(column, Factor) or device.is_resident(column):  # neither can change
             return column
         self.lends |= column.size >= SMALL
         return column.copy() if column.size < SMALL else column

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxlik import device
 from jaxlik.arrays import Numbers
 
 Item = TypeVar("Item")
@@ -49,6 +50,9 @@ def alone(compiled: Callable[..., Result], *arguments: Any) -> Result:
 
 def all_finite(values: Numbers) -> bool:
     """A sum finds NaN and infinity without the memory that a mask would take."""
+
+    if device.is_resident(values):
+        return bool(jax.numpy.isfinite(values).all())
 
     def check(part: Numbers) -> bool:
         with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.families.law import Law
@@ -54,7 +54,10 @@ class Regression(Protocol):
 
     @property
     def censoring(self) -> Mapping[str, Any]:
-        """The arguments of `glm` that censor the response."""
+        """The arguments of `glm` that censor or truncate the response."""
+
+    def exact(self, column: Callable[[str], Floats]) -> Mask:
+        """The rows that are not censored."""
 
     def required(self, table: Table) -> tuple[Table, list[str]]:
         """The table, perhaps with a further column, and the columns that may have no gap."""
@@ -70,6 +73,9 @@ class Regression(Protocol):
 
     def prepare(self, table: Table) -> tuple[dict[str, Floats], tuple[str, ...]]:
         """The `d` of the density, and notes for the summary."""
+
+    def unchecked(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The same `d` in JAX, from the value of each expression in `columns`."""
 
     def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
         """Natural-scale starts for some parameters, from those columns, along their last axis."""

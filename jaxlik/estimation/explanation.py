@@ -50,7 +50,16 @@ _BY_STATUS = {
 
 
 def explain(solution: Solution, flagged: Sequence[str]) -> str:
-    estimate = solution.estimate
+    estimate, regression = solution.estimate, solution.problem.definition.regression
+    if (
+        regression
+        and not regression.exact(solution.problem.column).any()
+        and "upper" not in regression.censoring
+    ):
+        return (
+            f"Every row is censored, so the data do not determine {listing(flagged)}. Check the "
+            "event or the limits."
+        )
     if template := _BY_CAUSE.get(estimate.cause) or _BY_STATUS.get(estimate.status):
         return template.format(names=listing(flagged))
     explainers = {
@@ -107,7 +116,7 @@ def _predicted_exactly(solution: Solution) -> str | None:
     """Says which rows a predictor runs off in, and what they have in common."""
     problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.likelihood
     assert estimate.direction is not None
-    response = problem.definition.response
+    response, regression = problem.definition.response, problem.definition.regression
     for (name, design), (node, _) in zip(
         problem.designs.items(), likelihood.plan.predictors, strict=True
     ):
@@ -119,12 +128,19 @@ def _predicted_exactly(solution: Solution) -> str | None:
         )
         if not (rows := np.abs(ahead - here) > 1).any():
             continue
+        if regression and name not in problem.mains:
+            return (
+                f"In {rows.sum():,} of the {len(rows):,} rows, {name!r} is going to a limit, so "
+                "the data there do not need it."
+            )
         if response and np.ptp(y := problem.column(response)) == 0:
             return f"The response {response!r} is {y[0]:g} in every row."
         for term, factor in design.factors.items():
             if cells := _cells(factor, rows):
                 constant = response and np.ptp(y := problem.column(response)[rows]) == 0
                 outcome = f"is always {y[0]:g}" if constant else "never varies"
+                if regression and not regression.exact(problem.column)[rows].any():
+                    outcome = "is always censored"
                 if levels := problem.definition.levels:
                     seen = set(problem.column(str(response))[rows])
                     outcome = (

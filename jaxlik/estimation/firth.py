@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
 from jaxlik.estimation.regularity import whitener
 from jaxlik.families.law import Law
@@ -25,7 +25,7 @@ _ROWS = 8192  # at a time, which keeps products in cache and compiles one size
 
 
 @lru_cache(maxsize=16)
-def _row_information(law: Law, link: str) -> Callable[[Floats], Array]:
+def row_information(law: Law, link: str) -> Callable[[Numbers], Array]:
     """One trial's information in its predictor, and the first two derivatives of that."""
     specs = {"mu": linear("1", link)}
 
@@ -47,7 +47,7 @@ class Firth:
         self, law: Law, link: str, design: Design, offset: Floats | None, counts: Floats
     ) -> None:
         """`counts` are each row's trials, times its weight."""
-        self._information, self._counts = _row_information(law, link), counts
+        self._information, self._counts = row_information(law, link), counts
         self._matrix = design.rows(np.arange(len(counts)))
         self._offset = 0.0 if offset is None else offset
 

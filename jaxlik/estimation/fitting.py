@@ -1,6 +1,5 @@
 """Maximizes a bound model, in all its parameters or in some."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,19 +10,23 @@ from jaxlik.data.design import DensePiece
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import rebind
-from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Status, no_spread
+from jaxlik.estimation.estimate import (
+    Covariance,
+    Estimate,
+    Spread,
+    Status,
+    no_spread,
+)
 from jaxlik.estimation.expectation import Scoring, expected_likelihood
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.multistart import End, distinct_ends, starting_points
 from jaxlik.estimation.problem import Problem
-from jaxlik.estimation.regularity import regular_basis
 from jaxlik.estimation.repair import repaired
-from jaxlik.estimation.search import MOST_DENSE, Options, Workload
+from jaxlik.estimation.search import Options, Workload
+from jaxlik.estimation.second_looks import improved, with_sign_checked
 from jaxlik.estimation.solve import solve
 from jaxlik.estimation.target import Target
-from jaxlik.optimize import loop
-from jaxlik.optimize.objective import Objective, Restricted, Sum
-from jaxlik.optimize.trust_region import Settings
+from jaxlik.optimize.objective import Objective, Restricted
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,11 +94,9 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
         notes.append(
             "The start was moved, because the likelihood or its slope was not finite there"
         )
-    if options.max_iter is None and (not estimate.bounded or estimate.cause is Cause.EDGE):
-        estimate = _past_saturation(target, estimate, theta, solve_from)
-        if problem.definition.regression and estimate.status is not Status.CONVERGED:
-            estimate = _shape_last(target, estimate, theta, solve_from)
-    ends: tuple[End, ...] = (End(_with_sign_checked(target, estimate, theta), theta),)
+    if options.max_iter is None:
+        estimate = improved(target, estimate, theta, solve_from)
+    ends: tuple[End, ...] = (End(with_sign_checked(target, estimate, theta), theta),)
     if starts is not None:
         points = starting_points(target, estimate, theta, starts, seed)
         ends = distinct_ends(target, ends[0], points, solve_from)
@@ -107,53 +108,6 @@ def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) 
     target.seal()
     return Solution(
         target, target.reported(ends[0].estimate), options, ends[0].start, tuple(notes), ends
-    )
-
-
-def _past_saturation(
-    target: Target, estimate: Estimate, start: Floats, solve_from: Callable[[Floats], Estimate]
-) -> Estimate:
-    """What stopped the climb may be only arithmetic, where a probability has rounded to one."""
-    likelihood, unguarded = target.likelihood, target.likelihood.plan
-    if len(start) > MOST_DENSE or estimate.cause in (Cause.COLLAPSE, Cause.UNBOUNDED):
-        return estimate
-    beyond = estimate.theta + (estimate.theta - start) / 100
-    before = likelihood.expand(beyond, True)
-    likelihood.guard()
-    after = likelihood.expand(beyond, True)
-    unchanged = before.finite and np.allclose(
-        np.asarray(before.information), np.asarray(after.information), 1e-6, 0
-    )
-    if after.finite and not unchanged:
-        return solve_from(start)
-    likelihood.plan = unguarded
-    return estimate
-
-
-def _shape_last(
-    target: Target, estimate: Estimate, start: Floats, solve_from: Callable[[Floats], Estimate]
-) -> Estimate:
-    """While the regression is still poor, a family's last parameter can stray to a pole."""
-    free = np.arange(target.problem.layout.free[-1].raw.start)
-    if not len(free) or len(start) > MOST_DENSE:
-        return estimate
-    held = Restricted(target.objective, start, free)
-    near = held.embed(loop.newton(held, start[free], 100, Settings()).theta)
-    other = solve_from(loop.newton(target.objective, near, 5, Settings(reach=0.05)).theta)
-    return other if other.status is Status.CONVERGED else estimate
-
-
-def _with_sign_checked(target: Target, estimate: Estimate, start: Floats) -> Estimate:
-    """Many tools minimize, so users often write the negative of what jaxlik needs."""
-    size = len(start)
-    if estimate.bounded or size > MOST_DENSE:
-        return estimate
-    negated = Sum(target.objective, target.objective, -2.0)
-    run = loop.polish(negated, loop.newton(negated, start, 100, Settings()))
-    if regular_basis(negated, run.theta, run.expansion) is None:
-        return estimate
-    return replace(
-        estimate, status=Status.DIVERGED, cause=Cause.NEGATED, find_spread=lambda: no_spread(size)
     )
 
 

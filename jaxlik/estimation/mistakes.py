@@ -7,7 +7,7 @@ from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.problem import Problem
 from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import WHOLE_COLUMN
-from jaxlik.likelihood.graph import Node
+from jaxlik.likelihood.graph import Graph, Node
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.parameters.specs import Value
 
@@ -16,21 +16,11 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
     plan, table = likelihood.plan, problem.rows.table
     columns = tuple(node for node, _ in plan.columns)
     predictors = tuple(node for node, _ in plan.predictors)
-    if not plan.joint and audit.treats_a_row_as_a_column(
-        plan.graph, columns + predictors, len(table)
-    ):
-        raise ModelError(
-            f"The density takes a sum, mean, lag or other statistic of a column. It {WHOLE_COLUMN}"
-        )
+    refuse_by_trace(plan.graph, None if plan.joint else columns + predictors, len(table))
     if not plan.joint and _closes_over_data(problem, likelihood):
         raise ModelError(
             "The density reads the data from outside, and not from `d`, so each row would count "
             f"all of them. Read columns as d.name. It {WHOLE_COLUMN}"
-        )
-    if audit.works_on_bits(plan.graph):
-        raise ModelError(
-            "The density applies ~ or ^ to an integer, which works on its bits. Write d.x == 0, "
-            "or d.x ** 2."
         )
     if not (nodes := lookups_in(likelihood)):
         return
@@ -53,6 +43,19 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
             "involves "
             f"{names}. Codes must run "
             "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes."
+        )
+
+
+def refuse_by_trace(graph: Graph, by_row: tuple[Node, ...] | None, rows: int) -> None:
+    """`by_row` are the inputs that hold one row's values, or None for a joint density."""
+    if by_row is not None and audit.treats_a_row_as_a_column(graph, by_row, rows):
+        raise ModelError(
+            f"The density takes a sum, mean, lag or other statistic of a column. It {WHOLE_COLUMN}"
+        )
+    if audit.works_on_bits(graph):
+        raise ModelError(
+            "The density applies ~ or ^ to an integer, which works on its bits. Write d.x == 0, "
+            "or d.x ** 2."
         )
 
 

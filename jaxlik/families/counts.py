@@ -23,6 +23,11 @@ def _is_count(y: Floats) -> Mask:
     return (y >= 0) & (y == np.rint(y))
 
 
+def _times(count: Array, log: Array, p: Any) -> Array:
+    """A mean that has no link may be exactly at its limit, where nothing happens."""
+    return count * (log if "mu" in p.raw else jnp.where(count == 0, 0.0, log))
+
+
 _EVENTS: dict[str, Any] = {
     "mean": lambda p: p.mu,
     "support": _is_count,
@@ -37,7 +42,7 @@ _SUCCESSES = _EVENTS | {
 
 def _binomial_kernel(y: Array, p: Any) -> Array:
     log_success, log_failure = logs(p, "mu")
-    return y * log_success + (trials_of(p) - y) * log_failure
+    return _times(y, log_success, p) + _times(trials_of(p) - y, log_failure, p)
 
 
 def _binomial_logpdf(y: Array, p: Any) -> Array:
@@ -127,7 +132,7 @@ beta_binomial = built_in(
 
 
 def _poisson_kernel(y: Array, p: Any) -> Array:
-    return y * logs(p, "mu")[0] - p.mu
+    return _times(y, logs(p, "mu")[0], p) - p.mu
 
 
 def poisson_sample(key: Array, mean: Array) -> Array:
@@ -135,9 +140,8 @@ def poisson_sample(key: Array, mean: Array) -> Array:
     large = jnp.rint(
         mean + root * z + (z * z - 1) / 6 - (z**3 + 2 * z) / (72 * root)
     )  # Cornish-Fisher
-    return jnp.where(
-        mean > _LARGE_MEAN, large, jax.random.poisson(key, jnp.minimum(mean, _LARGE_MEAN))
-    )
+    small = jax.random.poisson(key, jnp.minimum(mean, _LARGE_MEAN))
+    return jnp.where((mean >= 0) & (mean <= _LARGE_MEAN), small, large)
 
 
 def _mean_count(y: Floats) -> Any:
@@ -162,8 +166,8 @@ poisson = built_in(
 
 def _negbin_kernel(y: Array, mean: Array, theta: Array) -> Array:
     """(theta + y) log((theta + y) / (theta + mean)), which tends to y - mean."""
-    total = theta + mean
-    return (y - mean) * ((theta + y) / total) * special.log1p_ratio((y - mean) / total)
+    gap = (y - mean) / (theta + mean)
+    return (y - mean) * (1 + gap) * special.log1p_ratio(gap)
 
 
 def _negbin_logpdf(y: Array, p: Any) -> Array:
@@ -171,7 +175,10 @@ def _negbin_logpdf(y: Array, p: Any) -> Array:
     count, theta = jnp.maximum(y, 0), p.theta
     fading = (stirling_error(theta + count) - stirling_error(theta)) - jnp.log1p(count / theta) / 2
     return (
-        _negbin_kernel(count, p.mu, theta) + y * logs(p, "mu")[0] + fading - (y + log_factorial(y))
+        _negbin_kernel(count, p.mu, theta)
+        + _times(y, logs(p, "mu")[0], p)
+        + fading
+        - (y + log_factorial(y))
     )
 
 
@@ -182,7 +189,7 @@ def _negbin_tails(y: Array, p: Any) -> Pair:
 
 
 def _negbin_deviance(y: Array, p: Any) -> Array:
-    return 2 * (xlogy(y, y) - y * logs(p, "mu")[0] - _negbin_kernel(y, p.mu, p.theta))
+    return 2 * (xlogy(y, y) - _times(y, logs(p, "mu")[0], p) - _negbin_kernel(y, p.mu, p.theta))
 
 
 def _negbin_sample(key: Array, p: Any) -> Array:

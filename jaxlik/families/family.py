@@ -102,6 +102,7 @@ class Family:
             dispersion,
             trials,
             discrete,
+            root=logpdf,
         )
 
     @classmethod
@@ -127,6 +128,8 @@ class Family:
                 f"The {self.name} family has no parameter {listing(stray)}. Its parameters are "
                 f"{listing(self.law.links)}."
             )
+        if p is not None and not hasattr(p, "keys"):
+            raise ModelError(f"Give the parameters by name: {listing(self.law.links)}.")
         if not isinstance(p, Parameters):
             p = given_parameters(p or {})
         return extended(

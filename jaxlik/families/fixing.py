@@ -47,6 +47,6 @@ def fixed(base: Law, given: Mapping[str, Any]) -> Law:
         and (lambda y: {n: v for n, v in base.start(y).items() if n not in values}),  # type: ignore[misc]
         dispersion=dispersion,
         ratios={kind: completed(factor) for kind, factor in base.ratios.items()},
-        recipe=base.recipe and (*base.recipe, ("fixed", values)),
+        steps=(*base.steps, ("fixed", values)),
         **fields,  # type: ignore[arg-type]
     )

@@ -55,7 +55,8 @@ def invert(
     edge = jnp.full(jax.eval_shape(excess, jnp.zeros(jnp.shape(goal))).shape, _FARTHEST)
     y = _number(lax.while_loop(is_wide, halve, (-edge, edge))[1])
     if discrete:
-        return jnp.where(jnp.abs(y) < 1e149, jnp.floor(y) + 0.0, jnp.nan)
+        known = (jnp.abs(y) < 1e149) & ~jnp.isnan(logpdf(jnp.ones_like(y), still) if logpdf else y)
+        return jnp.where(known, jnp.floor(y) + 0.0, jnp.nan)
     # A Newton step that changes nothing carries the implicit derivative. A lump has none.
     moving = excess(y, p, goal)
     value = lax.stop_gradient(moving)

@@ -45,7 +45,14 @@ class Law:
     # What turns a coefficient of the main predictor into the log of a "hazard" or "odds" ratio
     ratios: Mapping[str, OfParameters] = field(default_factory=dict)
     integrable: bool = True  # if not, the tails cost too much, and expectations are simulated
-    recipe: tuple[Any, ...] | None = None  # a built-in's name, then each composition
+    ceiling: float | None = None  # a count that is known never to be exceeded
+    root: Any = None  # a built-in's name, or the user's density
+    steps: tuple[tuple[Any, ...], ...] = ()  # each composition, with its arguments
+
+    @property
+    def recipe(self) -> tuple[Any, ...] | None:
+        """Plain data from which a built-in can be composed again."""
+        return (self.root, *self.steps) if isinstance(self.root, str) else None
 
     @cached_property
     def discrete(self) -> bool:
@@ -117,6 +124,10 @@ class Law:
         each = [self.start(row) for row in y.reshape(-1, y.shape[-1])]
         return {name: np.reshape([s[name] for s in each], y.shape[:-1]) for name in each[0]}
 
+    @property
+    def is_nonnegative(self) -> bool:
+        return self.support is not None and not self.support(np.array([-1.0]))[0]
+
     def scale(self, p: Any) -> Any:
         """The factor that `variance` leaves out."""
         return p[self.dispersion[0]] ** self.dispersion[1] if self.dispersion else 1.0
@@ -144,7 +155,7 @@ def log_between(low: Pair | None, high: Pair | None) -> Any:
 
 
 def built_in(name: str, links: Mapping[str, str], logpdf: Density, **fields: Any) -> Law:
-    return Law(name, links, logpdf, counts=fields.pop("counts", False), recipe=(name,), **fields)
+    return Law(name, links, logpdf, counts=fields.pop("counts", False), root=name, **fields)
 
 
 def positive_or(values: Any, otherwise: Any) -> Any:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlik.errors import ModelError
 from jaxlik.families import quadrature
 from jaxlik.families.law import Law, beyond, log_between
 from jaxlik.special import Pair, log1mexp
@@ -51,7 +52,8 @@ def _limited(base: Law, low: Limit, high: Limit, how: str, **fields: Any) -> Law
         if span
         else base.requirement,
         "counts": base.discrete,
-        "recipe": base.recipe and (*base.recipe, (how, low, high)),
+        "steps": (*base.steps, (how, low, high)),
+        "ceiling": most if base.discrete and base.recipe and most < np.inf else base.ceiling,
     }
     law = replace(base, **shared | fields)
     return law
@@ -98,7 +100,7 @@ def truncated(base: Law, low: Limit, high: Limit, strictly: bool = False) -> Law
         least = _at(low, p, -np.inf)
         if base.discrete:
             least = jnp.floor(least) + 1 if strictly else jnp.ceil(least)
-        return jnp.clip(y, least, _at(high, p, np.inf))
+        return jnp.where(mass > 1e-290, jnp.clip(y, least, _at(high, p, np.inf)), jnp.nan)
 
     def by_rejection(key: Array, p: Any) -> Array:
         def draw(tries: Any) -> tuple[Any, Array]:
@@ -111,7 +113,12 @@ def truncated(base: Law, low: Limit, high: Limit, strictly: bool = False) -> Law
 
     fields: dict[str, Any] = {"logpdf": logpdf, "sample": base.sample and by_rejection}
     if base.both_tails:
-        fields |= {"both_tails": tails, "inverse": inverse, "sample": None}
+        # A search in the truncated tails costs no more than in the base's, and cannot underflow.
+        fields |= {
+            "both_tails": tails,
+            "inverse": None if base.recipe and not base.inverse else inverse,
+            "sample": None,
+        }
     if without_zero and (mean := base.mean):
         fields["mean"] = lambda p: mean(p) * jnp.exp(-log_between(*ends(p)))
     # Left truncation leaves the hazard as it is.
@@ -122,6 +129,8 @@ def truncated(base: Law, low: Limit, high: Limit, strictly: bool = False) -> Law
 def censored(base: Law, left: Limit, right: Limit) -> Law:
     """The law of a response that is recorded at a limit whenever it is at or beyond it."""
     base.require_tails("censoring")
+    if any(isinstance(end, float) and end % 1 for end in (left, right)) and base.discrete:
+        raise ModelError("A count is censored at a whole number, which is then among the censored.")
 
     def limits(p: Any) -> tuple[Any, Any]:
         return _at(left, p, -np.inf), _at(right, p, np.inf)

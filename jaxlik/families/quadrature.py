@@ -13,7 +13,7 @@ from jaxlik.parameters.views import frozen
 from jaxlik.special import Pair
 
 # The tanh-sinh rule on the chances from 0 to 1, which the poles of a quantile do not harm
-_STEPS = np.linspace(-4.4, 4.4, 45)
+_STEPS = np.linspace(-6, 6, 61)
 _CHANCES = 1 / (1 + np.exp(-np.pi * np.sinh(_STEPS)))
 _WEIGHTS = np.cosh(_STEPS) * _CHANCES * _CHANCES[::-1]
 
@@ -22,8 +22,12 @@ _EVERY_COUNT = 96
 _LEFT_OUT = 1e-11
 
 
-def rule(law: Law, p: Any) -> Pair:
-    """Responses and their weights, along a first axis."""
+def rule(law: Law, p: Any, least: float = 1e-30) -> Pair:
+    """Responses and their weights, along a first axis. Weights below `least` become zero."""
+    if law.ceiling is not None and law.ceiling < _COUNTS:
+        counts = np.arange(law.ceiling // 1 + 1)
+        masses = jnp.exp(jax.vmap(lambda y: law.logpdf(y, p))(counts))
+        return jax.vmap(jnp.full_like)(masses, counts), masses
     atoms = law.atoms(p)
     atoms = list(jnp.sort(jnp.stack(jnp.broadcast_arrays(*atoms)) * 1.0, axis=0)) if atoms else []
     parts = [_between(law, low, high, p) for low, high in pairwise([None, *atoms, None])]
@@ -34,7 +38,7 @@ def rule(law: Law, p: Any) -> Pair:
     points, weights = (jnp.concatenate(each) for each in zip(*parts, strict=True))
     # Far out, a quantile can round to the edge of the support.
     heights = jax.vmap(lambda y: law.logpdf(y, frozen(p)))(lax.stop_gradient(points))
-    usable = jnp.isfinite(points) & jnp.isfinite(heights) & (weights != 0)
+    usable = jnp.isfinite(points) & jnp.isfinite(heights) & ~(weights <= least)
     likeliest = jnp.take_along_axis(points, jnp.where(usable, weights, -1).argmax(0)[None], 0)
     lost = jnp.where(usable | (weights < 1e-6), 0.0, jnp.nan)
     return jnp.where(usable, points, likeliest), jnp.where(usable, weights, lost)
@@ -62,16 +66,19 @@ def _between(law: Law, low: Array | None, high: Array | None, p: Any) -> Pair:
     least = least if low is None else jnp.maximum(least, low + 1)
     most = jnp.maximum(most if high is None else jnp.minimum(most, high - 1), least)
 
+    # Past the first counts, the gaps grow by a steady factor.
+    extra, thinned = jnp.maximum(most - least - (_COUNTS - 1), 0), _COUNTS - 1 - _EVERY_COUNT
+    growth = jnp.log(extra / 4 + 2) / thinned
+
     def count(k: Array) -> Array:
-        stretch = (jnp.clip(k, _EVERY_COUNT, _COUNTS - 1) - _EVERY_COUNT) / (
-            _COUNTS - 1 - _EVERY_COUNT
-        )
-        extra = jnp.maximum(most - least - (_COUNTS - 1), 0)
-        return least + k + jnp.rint(extra * stretch**3)
+        stretch = jnp.expm1(growth * (jnp.clip(k, _EVERY_COUNT, _COUNTS - 1) - _EVERY_COUNT))
+        return jnp.rint(extra * stretch / jnp.expm1(growth * thinned))
 
     def node(k: Any) -> Pair:
-        y, width = count(k), (count(k + 1) - count(k - 1)) / 2
-        weight = jnp.exp(law.logpdf(jnp.minimum(y, most), p)) * width
+        y, gap = least + k + count(k), (count(k + 1) - count(k - 1)) / 2
+        weight = jnp.exp(law.logpdf(jnp.minimum(y, most), p)) * (
+            1 + gap * growth / jnp.sinh(growth)
+        )
         return jnp.minimum(y, most), jnp.where(y <= most, weight, 0.0)
 
     points, weights = jax.vmap(node)(np.arange(float(_COUNTS)))
@@ -80,8 +87,11 @@ def _between(law: Law, low: Array | None, high: Array | None, p: Any) -> Pair:
 
 
 def mean(law: Law, p: Any) -> Array:
-    points, weights = rule(law, p)
-    return jnp.sum(points * weights, axis=0) / trials_of(p)
+    """NaN where a tail is so heavy that even chances of 1e-120 still count."""
+    points, weights = rule(law, p, 1e-290)
+    terms = jnp.abs(points * weights)
+    settled = jnp.where(weights < 1e-120, terms, 0).sum(axis=0) <= 1e-5 * terms.sum(axis=0)
+    return jnp.where(settled, jnp.sum(points * weights, axis=0) / trials_of(p), jnp.nan)
 
 
 def variance(law: Law, p: Any) -> Array:

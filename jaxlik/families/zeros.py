@@ -23,19 +23,23 @@ def zero_inflated(base: Law) -> Law:
 
 def hurdle(base: Law) -> Law:
     """With the chance `positive`, a draw from the base that is not zero, and otherwise a zero."""
-    rest = truncated(base, 0, None, strictly=True) if _has_lumps(base) else base
+    if _has_zeros(base) and not base.discrete and not base.is_nonnegative:
+        raise ModelError(
+            f"The {base.name} family has zeros and values below them. Apply .hurdle() first."
+        )
+    rest = truncated(base, 0, None, strictly=True) if _has_zeros(base) else base
     return _with_zeros(base, rest, "hurdle", "positive")
 
 
-def _has_lumps(law: Law) -> bool:
-    return law.discrete or bool(law.atoms(None))
+def _has_zeros(law: Law) -> bool:
+    return law.discrete or 0 in law.atoms(None)
 
 
 def _with_zeros(base: Law, rest: Law, how: str, name: str) -> Law:
     if not {"zero", "positive"}.isdisjoint(base.links):
         raise ModelError(f"The {base.name} family already has a parameter 'zero' or 'positive'.")
     inflated = how == "zero_inflated"
-    overlap = inflated and _has_lumps(base)  # a zero can come either way
+    overlap = inflated and _has_zeros(base)  # a zero can come either way
 
     def shares(p: Any) -> Pair:
         """The log chances of a sure zero, and of the rest."""
@@ -103,9 +107,9 @@ def _with_zeros(base: Law, rest: Law, how: str, name: str) -> Law:
         nodes=None,
         start=start,
         support=base.support and (lambda y: (y == 0) | base.support(y)),  # type: ignore[misc]
-        requirement=base.requirement if _has_lumps(base) else f"zero or {base.requirement}",
+        requirement=base.requirement if _has_zeros(base) else f"zero or {base.requirement}",
         counts=base.discrete,
         atoms=lambda p: [0.0, *rest.atoms(p)],
         ratios={},
-        recipe=base.recipe and (*base.recipe, (how,)),
+        steps=(*base.steps, (how,)),
     )

@@ -45,19 +45,21 @@ def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> p
             )
         if what in ("mean", "probability") and at is None:
             return pd.concat(
-                {
-                    k: predict(solution, new, "probability", [k] * len(table.origin), level)
-                    for k in levels
-                },
+                {k: predict(solution, new, "probability", [k] * len(table), level) for k in levels},
                 axis=1,
             )
         if what in problem.mains and what in names and at is None:
-            what, at = "probability", [names[what]] * len(table.origin)
+            what, at = "probability", [names[what]] * len(table)
     if (at is None) == (isinstance(what, str) and what in _NEED_A_VALUE):
         raise ModelError(
             "at= goes with what='quantile', 'survival' or 'probability', and they need it."
         )
     if at is not None:
+        if np.ndim(at) and len(at) != len(table):
+            raise DataError(
+                f"at= takes one value, or one for each of the {len(table):,} rows. For a curve, "
+                "repeat the row."
+            )
         named = isinstance(at, str) and at not in levels and (not levels or at in table.names)
         table = table.assigned(AT, table[at]) if named else table.joined(AT, at)
         if levels and what != "quantile":
@@ -104,7 +106,8 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
     if what == "mean":
         return definition.require("predicting the mean", "mean"), *whole_line
     if what == "quantile":
-        return quantile_function(problem, "a quantile"), *whole_line
+        positive = definition.regression and definition.regression.law.is_nonnegative
+        return quantile_function(problem, "a quantile"), 0.0 if positive else -np.inf, np.inf
     if what == "survival":
         logsf = at_value(problem, logsf_of(problem))
         return lambda p, d: jnp.exp(logsf(p, d)), 0.0, 1.0

@@ -16,6 +16,7 @@ from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.specs import Linear, numbers
 
 _LINKS = {"odds": ("logit",), "rate": ("log",), "hazard": ("cloglog", "log")}
+_ONE_SIGMA = "In a Weibull or log-logistic model they need one sigma for all rows. "
 Contrasts = dict[str, dict[str, float]]  # each row's name, and its weights by label
 
 
@@ -33,11 +34,13 @@ def ratios(solution: Solution, kind: str, per: Any, reference: Any, level: float
         }  # odds, not a ratio
     for term, base in (reference or {}).items():
         contrasts = _against(problem, contrasts, term, base)
-    for label, step in (per or {}).items():
-        if label not in contrasts:
-            raise ModelError(unknown("coefficient", label, contrasts))
-        step = float(numbers(step, f"The increment of {label!r}"))
-        contrasts[label] = {name: step * weight for name, weight in contrasts[label].items()}
+    for name, step in (per or {}).items():
+        labels = [name] if name in contrasts else [f"{main}.{name}" for main in problem.mains]
+        if not labels or labels[0] not in contrasts:
+            raise ModelError(unknown("coefficient", name, contrasts))
+        step = float(numbers(step, f"The increment of {name!r}"))
+        for label in labels:
+            contrasts[label] = {key: step * weight for key, weight in contrasts[label].items()}
     matrix = scipy.sparse.dok_array((len(contrasts), len(layout.labels)))
     for row, weights in enumerate(contrasts.values()):
         for label, weight in weights.items():
@@ -87,8 +90,8 @@ def _predictors(problem: Problem, kind: str) -> list[str]:
         raise ModelError(
             f"{kind.capitalize()} ratios need a predictor with the {links} "
             f"link{' for a count' * (kind == 'rate' and bool(regression))}. "
-            "In a Weibull or log-logistic model they need one sigma for all rows. For another "
-            "coefficient, use fit.derive(lambda p: jnp.exp(p.b))."
+            f"{_ONE_SIGMA * (kind != 'rate')}For another coefficient, use fit.derive(lambda p: "
+            "jnp.exp(p.b))."
         )
     return names
 

@@ -25,25 +25,30 @@ _MOST_REPEATED = 5_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """`values` is simulations by the rows that the fit used. Levels are codes from 0."""
+    """Draws, for the rows that the fit used."""
 
-    values: Floats
+    _numbers: Floats
     _observed: Floats
     _name: str
     _rows: Table
     _levels: tuple[Any, ...]
+
+    @property
+    def values(self) -> Any:
+        """Simulations by rows."""
+        return np.array(self._levels)[self._numbers.astype(int)] if self._levels else self._numbers
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self.values, dtype)
 
     def table(self) -> pd.DataFrame:
         """A column for each simulation, lined up with the rows of the data."""
-        table = self._rows.aligned(self.values.T, range(len(self.values)))
+        table = self._rows.aligned(self._numbers.T, range(len(self._numbers)))
         return table.map(dict(enumerate(self._levels)).get) if self._levels else table
 
     def plot(self, ax: Any = None) -> Any:
         """The response's distribution function over those of the simulations."""
-        return plotting.simulations(ax, self._observed, self.values, self._name)
+        return plotting.simulations(ax, self._observed, self._numbers, self._name)
 
     def __repr__(self) -> str:
         return f"{len(self.values):,} simulations of {self._name} in {self.values.shape[1]:,} rows"

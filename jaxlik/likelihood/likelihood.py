@@ -52,7 +52,9 @@ class Likelihood:
             except (NotImplementedError, ValueError, TypeError) as error:
                 raise ModelError(
                     "JAX cannot differentiate this function as often as standard errors need. "
-                    f"Write it without the part that JAX names: {str(error).splitlines()[0]}"
+                    "jl.special has incomplete gamma and beta functions that it can. Write it "
+                    "without "
+                    f"the part that JAX names: {str(error).splitlines()[0]}"
                 ) from error
 
         return run

@@ -76,7 +76,7 @@ class CategoricalRegression(Regression):
             raise DataError(
                 f"The levels of {name!r} are only in alphabetical order: {listing(levels)}. Give "
                 "their order "
-                f"with an ordered categorical type, or as C({name}, levels=[...]) in the formula."
+                f"with an ordered categorical type, or with C(..., levels=[...]) in the formula."
             )
         return levels
 

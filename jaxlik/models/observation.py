@@ -14,7 +14,7 @@ from jaxlik.data.expressions import evaluate, numbers_by_row, row_numbers
 from jaxlik.data.lifetimes import product_limit
 from jaxlik.data.responses import require
 from jaxlik.data.table import Table
-from jaxlik.errors import DataError, ModelError
+from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.estimation.definition import ENTRY, LOWER, STOP, UPPER
 from jaxlik.families.law import Law, log_between
 from jaxlik.families.limiting import Limit, censored, truncated
@@ -74,6 +74,19 @@ class Observation:
         )
         return law if left is None and right is None else censored(law, left, right)
 
+    def exact(self, y: Floats, column: Callable[[str], Floats]) -> Mask:
+        """The rows that are not censored, from the columns of `d`."""
+        if self.upper:
+            return column(LOWER) == column(UPPER)
+        low, high = (
+            column(f"({n})") if isinstance(v, str) else v
+            for n, v in (
+                ("left", self.left),
+                ("event", self.event) if self.event else ("right", self.right),
+            )
+        )
+        return (y > (-np.inf if low is None else low)) & (y < (np.inf if high is None else high))
+
     def prepared(
         self, response: str, y: Floats, law: Law, table: Table
     ) -> tuple[dict[str, Floats], Mask, list[str]]:
@@ -85,6 +98,10 @@ class Observation:
                 continue
             if isinstance(limit, str):
                 limit = columns[f"({name})"] = numbers_by_row(f"The {name} limit", limit, table)
+                if law.discrete:
+                    require(
+                        limit == np.rint(limit), f"The {name} limit", limit, "a whole number", table
+                    )
             counts[f"{name}-censored"] = np.count_nonzero(side * y >= side * limit)
             if (past := side * y > side * limit).any():
                 notes.append(
@@ -106,7 +123,7 @@ class Observation:
             lower, upper, y = _interval(what, y, self.upper, law, table)
             columns |= {LOWER: lower, UPPER: upper}
             checked = lower == upper
-            from_start = ~checked & ((lower == -np.inf) | (lower == 0) & _starts_at_zero(law))
+            from_start = ~checked & ((lower == -np.inf) | (lower == 0) & law.is_nonnegative)
             counts["left-censored"] = np.count_nonzero(from_start & (upper < np.inf))
             counts["right-censored"] = np.count_nonzero(upper == np.inf)
             counts["within intervals"] = np.count_nonzero(~checked & ~from_start & (upper < np.inf))
@@ -135,9 +152,9 @@ def _events(expression: str, table: Table) -> Mask:
         # Which of "censored" and "dead", or "died" and "lived", is the event cannot be guessed.
         levels = values.used().levels
         if not all(str(level).strip().lower() in _YES | _NO for level in levels):
-            example = f"{expression} == {levels[-1]!r}"
             raise DataError(
-                f"Say which level of {expression!r} is the event, as in event={example!r}."
+                f"Say which level of {expression!r} is the event, as in "
+                f"event=\"{expression} == '...'\". Its levels are {listing(levels)}."
             )
         values = (
             np.array([str(level).strip().lower() in _YES for level in values.levels])[values.codes]
@@ -148,10 +165,6 @@ def _events(expression: str, table: Table) -> Mask:
     rule = f"0 or 1; for other codes write a condition, such as '{expression} == {values.max():g}'"
     require((values == 0) | (values == 1), f"The event {expression!r}", values, rule, table)
     return values == 1
-
-
-def _starts_at_zero(law: Law) -> bool:
-    return law.support is not None and not law.support(np.array([-1.0]))[0]
 
 
 def _interval(

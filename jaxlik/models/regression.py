@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import (
     columns_read,
@@ -23,7 +23,6 @@ from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.definition import (
-    LOWER,
     STOP,
     TRIALS,
     UPPER,
@@ -92,7 +91,7 @@ class Regression:
     @property
     def smooth(self) -> bool:
         """Tail areas keep their slopes in a shape to nine digits or so, and densities to all."""
-        limited = any(step[0] in ("censored", "truncated") for step in (self.law.recipe or ())[1:])
+        limited = any(step[0] in ("censored", "truncated") for step in self.law.steps)
         return self.law.recipe is not None and not limited and not self.observation.given
 
     @property
@@ -101,7 +100,10 @@ class Regression:
 
     @property
     def censoring(self) -> dict[str, Any]:
-        return replace(self.observation, entry=None).given
+        return self.observation.given
+
+    def exact(self, column: Callable[[str], Floats]) -> Mask:
+        return self.observation.exact(column(self.response), column)
 
     def recipe(self) -> dict[str, Any] | None:
         names = "formula", "link", "formulas", "offset", "trials", "firth"
@@ -189,6 +191,16 @@ class Regression:
             )
         return columns, (*notes, *more)
 
+    def unchecked(self, values: dict[str, Any]) -> dict[str, Any]:
+        observation, y = self.observation, values[self.response]
+        if observation.upper:
+            raise ModelError("With upper=, the two ends cannot be traced values. Close over them.")
+        y = jnp.clip(
+            y, values.get("(left)", observation.left), values.get("(right)", observation.right)
+        )
+        stops = {STOP: jnp.where(values[STOP] == 1, jnp.inf, y)} if observation.event else {}
+        return values | stops | {self.response: y}
+
     def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
         y = columns[self.response]
         with np.errstate(all="ignore"):  # a start that is not finite gives way to the declared one
@@ -255,11 +267,9 @@ class Regression:
         squares: Any = None if self.observation.given else self._at_response(law.deviance)
 
         def gap(p: Any, d: Any) -> Array:
-            y, observation = d[self.response], self.observation
+            y = d[self.response]
             if self.censored_by_row:  # such a row's response is not known
-                y = jnp.where(
-                    d[LOWER] == d[UPPER] if observation.upper else y < d[STOP], y, jnp.nan
-                )
+                y = jnp.where(self.exact(d.__getitem__), y, jnp.nan)
             if not self.trials:
                 return y - mean(p, d)
             return jnp.where(d[TRIALS] > 0, y / d[TRIALS] - mean(p, d), 0.0)

@@ -34,7 +34,7 @@ class Link:
 
 
 def _logs_of_exp(x: Array) -> special.Pair:
-    return x, special.log1mexp(x)
+    return x, jnp.log(-jnp.expm1(x))
 
 
 def _probability(

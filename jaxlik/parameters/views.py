@@ -1,8 +1,10 @@
 """The records through which users see parameters: `p` in a function, and `fit.params`."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -136,21 +138,24 @@ class Values(Record):
     def __init__(
         self,
         layout: Layout,
-        entries: Floats,
+        entries: Any,
         designs: Collection[Any] = (),
         levels: tuple[Any, ...] = (),
     ) -> None:
         def lookup(name: str) -> float | Floats:
             if name in layout.position:
-                value = entries[..., layout.position[name]]
-                return value.copy() if value.ndim else float(value)
+                return self._handed_out(entries[..., layout.position[name]])
             block = layout.blocks[name]
-            return block.spec.transform.from_entries(entries[..., block.labelled]).copy()
+            return self._handed_out(block.spec.transform.from_entries(entries[..., block.labelled]))
 
         super().__init__(
             "parameter or label", dict.fromkeys([*layout.blocks, *layout.labels]), lookup
         )
         self.__dict__.update(_layout=layout, _entries=entries, _designs=designs, _levels=levels)
+
+    @staticmethod
+    def _handed_out(values: Any) -> Any:
+        return values.copy() if values.ndim else float(values)
 
     def keys(self) -> list[str]:
         return list(self._layout.blocks)
@@ -165,3 +170,34 @@ class Values(Record):
         if self._entries.ndim > 1:
             return repr(pd.DataFrame(self._entries, columns=self._layout.labels))
         return pd.Series(self._entries, self._layout.labels).to_string(max_rows=60)
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """A layout as part of a pytree's structure, which equal layouts must share."""
+
+    layout: Layout = field(compare=False)
+    labels: tuple[tuple[str, ...], ...]
+
+
+@jax.tree_util.register_pytree_node_class
+class TracedValues(Values):
+    """`Values` of JAX arrays, as a pytree. `jnp.asarray` goes by label."""
+
+    @staticmethod
+    def _handed_out(values: Any) -> Any:
+        return values
+
+    def __jax_array__(self) -> Array:
+        return self._entries
+
+    def __repr__(self) -> str:
+        return f"{self._layout.labels}: {self._entries}"
+
+    def tree_flatten(self) -> tuple[list[Array], _Outline]:
+        labels = tuple((name, *block.labels) for name, block in self._layout.blocks.items())
+        return [self._entries], _Outline(self._layout, labels)
+
+    @classmethod
+    def tree_unflatten(cls, outline: _Outline, leaves: list[Array]) -> "TracedValues":
+        return cls(outline.layout, leaves[0])

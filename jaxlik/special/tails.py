@@ -5,6 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 from numpy.polynomial import Polynomial
 
 from jaxlik.special.elementary import LOG_ROOT_TWO_PI, Pair, polynomial
@@ -37,21 +38,20 @@ def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, 
     return (below, above), (slope, -slope)
 
 
-def logistic(x: Array) -> Array:
-    return _sigmoids(x)[0]
+def logistic(x: ArrayLike) -> Array:
+    return _sigmoids(jnp.asarray(x, float))[0]
 
 
 @jax.custom_jvp
-def log_logistic_tails(x: Array) -> Pair:
-    """Both log tail areas of the logistic distribution."""
+def _log_logistic(x: Array) -> Pair:
     shared = jnp.log1p(jnp.exp(-jnp.abs(x)))
     return jnp.minimum(x, 0) - shared, -jnp.maximum(x, 0) - shared
 
 
-@log_logistic_tails.defjvp
+@_log_logistic.defjvp
 def _log_logistic_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     below, above = _sigmoids(*primals)
-    return log_logistic_tails(*primals), (above * tangents[0], -below * tangents[0])
+    return _log_logistic(*primals), (above * tangents[0], -below * tangents[0])
 
 
 def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
@@ -89,21 +89,31 @@ def _normal_hazards_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
 
 
 @jax.custom_jvp
-def log_normal_tails(x: Array) -> Pair:
-    """Both log tail areas of the standard normal distribution."""
+def _log_normal(x: Array) -> Pair:
     z = jnp.abs(x)
     area, _, excess = _normal_tail(z)
     return _by_sign(x, -z * z / 2 - LOG_ROOT_TWO_PI - jnp.log(z + excess), jnp.log1p(-area))
 
 
-@log_normal_tails.defjvp
+@_log_normal.defjvp
 def _log_normal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     below, above = _normal_hazards(*primals)
-    return log_normal_tails(*primals), (below * tangents[0], -above * tangents[0])
+    return _log_normal(*primals), (below * tangents[0], -above * tangents[0])
 
 
-def log_gumbel_tails(x: Array) -> Pair:
+def log_logistic_tails(x: ArrayLike) -> Pair:
+    """Both log tail areas of the logistic distribution."""
+    return _log_logistic(jnp.asarray(x, float))
+
+
+def log_normal_tails(x: ArrayLike) -> Pair:
+    """Both log tail areas of the standard normal distribution."""
+    return _log_normal(jnp.asarray(x, float))
+
+
+def log_gumbel_tails(x: ArrayLike) -> Pair:
     """Both log tail areas of the smallest-extreme-value distribution, 1 - exp(-exp(x))."""
+    x = jnp.asarray(x, float)
     rate = jnp.exp(jnp.minimum(x, 700.0))  # finite, so that 0 times the unused tail is 0
     tiny = rate < 0.05
     low, high = jnp.where(tiny, rate, 0.0), jnp.where(tiny, 1.0, jnp.minimum(rate, 700.0))
@@ -111,7 +121,8 @@ def log_gumbel_tails(x: Array) -> Pair:
     return jnp.where(tiny, series, jnp.log1p(-jnp.exp(-high))), -rate
 
 
-def log_cauchy_tails(x: Array) -> Pair:
+def log_cauchy_tails(x: ArrayLike) -> Pair:
     """Both log tail areas of the standard Cauchy distribution."""
+    x = jnp.asarray(x, float)
     thin = jnp.arctan2(1.0, jnp.where(x < 0, -x, x)) / math.pi
     return _by_sign(x, jnp.log(thin), jnp.log1p(-thin))
