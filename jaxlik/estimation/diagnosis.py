@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxlik.arrays import EPSILON, Floats, Mask
+from jaxlik.arrays import Floats, Mask
 from jaxlik.estimation import kinks, limits
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
 from jaxlik.estimation.flatness import classify, negligible, overflowed, saturated
@@ -249,9 +249,8 @@ def _curvatures(information: Floats | None) -> Floats:
 
 
 def _spiked(run: Run) -> Mask:
-    """A standard error below the spacing of floats means that some rows are fitted exactly."""
-    curvatures = _curvatures(run.expansion.information)
-    return (curvatures * (EPSILON * run.theta) ** 2 > 0.5) | (curvatures > 1e250)
+    assert run.expansion.information is not None
+    return limits.spiked(run.theta, run.expansion.information)
 
 
 def _gave_up(run: Run) -> Estimate:

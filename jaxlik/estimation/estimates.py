@@ -63,8 +63,10 @@ class Estimates:
         for field in fields(self):
             getattr(self, field.name)[ids] = getattr(other, field.name)
 
-    def set(self, ids: Any, status: Status, **values: Any) -> None:
-        for name, value in (values | {"status": STATUSES.index(status)}).items():
+    def set(self, ids: Any, status: Status, cause: Cause = Cause.PLAIN, **values: Any) -> None:
+        for name, value in (
+            values | {"status": STATUSES.index(status), "cause": _CAUSES.index(cause)}
+        ).items():
             getattr(self, name)[ids] = value
 
     def __setitem__(self, index: int, estimate: Estimate) -> None:
@@ -77,7 +79,7 @@ class Estimates:
                 name: getattr(estimate, name)
                 for name in ("theta", "value", "iterations", "rank", "bounded")
             },
-            cause=_CAUSES.index(estimate.cause),
+            cause=estimate.cause,
             direction=np.nan if estimate.direction is None else estimate.direction,
             basis=np.pad(basis, [(0, 0), (0, len(columns) - basis.shape[1])]),
             weak=columns >= regular.shape[1],

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.arrays import EPSILON, Floats, Indices, Mask
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status, verdict
 from jaxlik.estimation.regularity import regular_basis
 from jaxlik.optimize import loop
@@ -21,6 +21,8 @@ from jaxlik.optimize.trust_region import Settings
 
 FAR = 7.0  # on a log or logit scale
 _LONGEST = 80
+
+Values = Callable[[Floats, Indices], Floats]  # at points, of some among many fits
 
 
 def holding(
@@ -38,6 +40,10 @@ def holding(
     return verdict(run, status, spread, bounded=bounded, cause=cause, direction=direction * held)
 
 
+def _one_by_one(objective: Objective) -> Values:
+    return lambda points, _: np.array([objective.expand(point, False).value for point in points])
+
+
 def _sides(theta: Floats, start: Floats) -> Floats:
     return np.sign(np.where(np.abs(theta - start) > FAR / 2, theta - start, theta))
 
@@ -47,20 +53,20 @@ def may_be_noise(
 ) -> bool:
     """Whether a seemingly regular maximum could be one that rounding made on the way to a limit."""
 
-    def values(points: Floats, _: Indices) -> Floats:
-        return np.array([objective.expand(point, False).value for point in points])
-
-    return bool(may_be_noise_in_bulk(values, theta[None], start[None], basis[None], limited)[0])
+    return bool(
+        may_be_noise_in_bulk(
+            _one_by_one(objective), theta[None], start[None], basis[None], limited
+        )[0]
+    )
 
 
 def may_be_noise_in_bulk(
-    values: Callable[[Floats, Indices], Floats],
+    values: Values,
     theta: Floats,
     start: Floats,
     basis: Floats,
     limited: Mask,
 ) -> Mask:
-    """`values(points, which)` are those of some of the fits."""
     # It is within a tenth of a standard error of the limit.
     noisy = (np.vecdot(basis[:, limited], basis[:, limited]) > 100).any(axis=1)
     moved = limited & (np.abs(theta - start) > 1.5 * FAR) & ~noisy[:, None]
@@ -74,12 +80,24 @@ def may_be_noise_in_bulk(
 
 def steadily_rising(objective: Objective, run: Run, start: Floats, logged: Mask) -> Mask:
     """The coordinates in which each step outwards gained the same, right up to the end."""
-    found, sides = np.zeros_like(logged), _sides(run.theta, start)
-    for index in np.flatnonzero(logged & (np.abs(run.theta - start) > FAR))[:20]:
-        back = sides * (np.arange(len(start)) == index)
-        gains = -np.diff([objective.expand(run.theta - k * back, False).value for k in (3, 4.5, 6)])
-        found[index] = gains[0] > 0.6 and 0.8 < gains[0] / gains[1] < 1.1
+    return rising_in_bulk(_one_by_one(objective), run.theta[None], start[None], logged)[0]
+
+
+def rising_in_bulk(values: Values, theta: Floats, start: Floats, logged: Mask) -> Mask:
+    found, sides = logged & (np.abs(theta - start) > FAR), _sides(theta, start)
+    found[:, np.flatnonzero(found.any(axis=0))[20:]] = False
+    for index in np.flatnonzero(found.any(axis=0)):
+        which = np.flatnonzero(found[:, index])
+        back = sides[which] * (np.arange(len(logged)) == index)
+        near, far = -np.diff([values(theta[which] - k * back, which) for k in (3, 4.5, 6)], axis=0)
+        found[which, index] = (near > 0.6) & (near / far > 0.8) & (near / far < 1.1)
     return found
+
+
+def spiked(theta: Floats, information: Floats) -> Mask:
+    """A standard error below the spacing of floats means that some rows are fitted exactly."""
+    curvatures = np.abs(information.diagonal(0, -2, -1))
+    return (curvatures * (EPSILON * theta) ** 2 > 0.5) | (curvatures > 1e250)
 
 
 def fading_to_limit(

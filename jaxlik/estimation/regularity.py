@@ -120,7 +120,7 @@ def agrees(move: Numbers, fall: Numbers, basis: Numbers) -> Numbers:
 def whiteners(matrices: Floats) -> Floats:
     """As `whitener` for each matrix, with NaN for None."""
     count, size, _ = matrices.shape
-    if size > MOST_ELIMINATED:
+    if size > MOST_ELIMINATED or count < 3 * size:
         each = [whitener(matrix) for matrix in matrices]
         return np.reshape(
             [np.full((size, size), np.nan) if r is None else r for r in each], matrices.shape

@@ -8,15 +8,15 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Mask
 from jaxlik.data.threads import WORKERS, in_parallel
+from jaxlik.device import power_of_two
 from jaxlik.estimation.estimate import Covariance, Estimate, Status
 from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.fitting import Solution, refit
 from jaxlik.estimation.settling import Objectives, settle
-from jaxlik.likelihood.batch import capacity_for
 from jaxlik.progress import progress
 
 _TOLERANCE = 1e-5  # a last Newton step follows, which squares it
-_MOST_AT_ONCE = 512
+_MOST_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,8 @@ def tiles(
 ) -> Iterator[tuple[Tile, Estimates]]:
     """`draw(numbers)` gives those variants of a field."""
     source, size = solution.problem.source, solution.problem.layout.size
-    width = min(capacity_for(size, source.count), _MOST_AT_ONCE)
+    # The same on every device, because a seed's draws depend on it.
+    width = power_of_two(2**22 / (source.count + size**2 + 256 * size), 1, _MOST_AT_ONCE)
     spans = [range(first, min(first + width, count)) for first in range(0, count, width)]
     threads = WORKERS if len(source.blocks) == 1 else 1  # otherwise the blocks have the threads
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Mask, Numbers
 from jaxlik.estimation import limits
-from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.estimate import Cause, Status
 from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.firth import Firth
 from jaxlik.estimation.regularity import (
@@ -19,7 +19,7 @@ from jaxlik.estimation.regularity import (
     random_signs,
     whiteners,
 )
-from jaxlik.estimation.weakness import Stopped, higher_ground, sort_out
+from jaxlik.estimation.weakness import Stopped, collapsed, higher_ground, sort_out
 from jaxlik.likelihood.batch import Batch
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.optimize.batch import Climb, held, newton_many
@@ -77,7 +77,16 @@ class Objectives:
         self, starts: Floats, ids: Indices, free: Mask, passes: int, settings: Settings
     ) -> Climb:
         likelihood, points = self.batch.likelihood, self.padded(starts, ids)
-        climb = newton_many(self.expand, points, ids, free, passes, settings)
+        # Members that differ only in their weights share nearly all the work at a common start.
+        reweighted = self.batch.own == (likelihood.plan.weights,) and not (
+            self.penalty or self.firth
+        )
+        common = [starts[0]] if reweighted and (starts == starts[0]).all() else []
+
+        def expand(thetas: Numbers, some: Indices) -> Sequence[Numbers]:
+            return self.expand(common.pop() if common else thetas, some)
+
+        climb = newton_many(expand, points, ids, free, passes, settings)
         # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
         stuck = ids[climb.state.value[ids] == -np.inf]
         if not likelihood.plan.forward and np.isfinite(self.at(points[stuck], stuck).value).any():
@@ -131,22 +140,43 @@ def settle(
             bounded=True,
             rank=rank,
         )
-        if len(some := np.flatnonzero(flat & ~regular)):
 
-            def at(points: Floats, which: Indices) -> Expansions:
-                return objectives.at(points, ids[some[which]], free)
-
-            def climbed(which: Indices, settings: Settings) -> Floats:
-                own = ids[some[which]]
-                return objectives.climb(
-                    starts[some[which]], own, free, _SECOND_PASSES, settings
-                ).state.value[own]
-
-            stopped = Stopped(at, starts[some], theta[some], value[some], information[some], free)
-            found = sort_out(stopped, constraints)
-            sure = ~higher_ground(
-                stopped, found, None if unimodal else climbed, constraints.limited
+        def stopped(some: Indices) -> Stopped:
+            return Stopped(
+                lambda points, which: objectives.at(points, ids[some[which]], free),
+                starts[some],
+                theta[some],
+                value[some],
+                information[some],
+                free,
             )
-            result.put(some[sure], found.take(sure))
+
+        def climbed(which: Indices, settings: Settings) -> Floats:
+            own = ids[weak[which]]
+            return objectives.climb(
+                starts[weak[which]], own, free, _SECOND_PASSES, settings
+            ).state.value[own]
+
+        spikes = (
+            (state.stop[ids] != Stop.RUNNING)
+            & ~regular
+            & limits.spiked(theta, information).any(axis=1)
+        )
+        if len(some := np.flatnonzero(spikes)):
+            some = some[collapsed(stopped(some), constraints)]
+            result.set(
+                some,
+                Status.DIVERGED,
+                Cause.COLLAPSE,
+                theta=theta[some],
+                value=value[some],
+                rank=rank,
+            )
+        if len(weak := np.flatnonzero(flat & ~regular & ~spikes)):
+            found = sort_out(stopped(weak), constraints)
+            sure = ~higher_ground(
+                stopped(weak), found, None if unimodal else climbed, constraints.limited
+            )
+            result.put(weak[sure], found.take(sure))
     result.iterations[:] = climb.steps[ids]
     return result

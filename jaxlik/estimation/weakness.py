@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.estimation import limits
 from jaxlik.estimation.estimate import Spread, Status
 from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.flatness import limits_reached, negligible
@@ -26,7 +27,7 @@ _FAR = 1e10  # so long a move shows up columns that differ in their twelfth digi
 
 @dataclass(frozen=True, eq=False)
 class Stopped:
-    """Climbs that ended with no slope. `at(points, which)` expands some of them elsewhere."""
+    """Climbs that have ended. `at(points, which)` expands some of them elsewhere."""
 
     at: Callable[[Floats, Indices], Expansions]
     start: Floats
@@ -124,6 +125,23 @@ def sort_out(stopped: Stopped, constraints: Constraints) -> Estimates:
             at_limit=apart[which] & at_limit,
         )
     return found
+
+
+def collapsed(stopped: Stopped, constraints: Constraints) -> Mask:
+    """Where a scale has shrunk around a perfect fit, so that nothing has a standard error."""
+    theta, start, everyone = stopped.theta, stopped.start, np.arange(len(stopped.theta))
+    scales = limits.rising_in_bulk(
+        lambda points, which: stopped.at(points, which).value,
+        theta,
+        start,
+        constraints.logged & constraints.limited,
+    )
+    now, earlier = (
+        np.abs(_diagonals(m))
+        for m in (stopped.information, stopped.at(start, everyone).information)
+    )
+    sharpened = (now > 1e9 * earlier) | (now == 0) | ~stopped.free
+    return np.any(scales, axis=1) & np.all(scales | sharpened, axis=1)
 
 
 def higher_ground(

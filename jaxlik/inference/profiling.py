@@ -120,7 +120,7 @@ def _expand_all(solution: Solution, thetas: Floats) -> list[Floats]:
             np.array(part)
             for part in zip(*(target.objective.expand(t, True) for t in thetas), strict=True)
         ]
-    return list(target.many(_AT_ONCE).at(thetas, np.arange(len(thetas))))
+    return list(target.many(min(2 * thetas.shape[1], _AT_ONCE)).at(thetas, np.arange(len(thetas))))
 
 
 def profile_limits(solution: Solution, paths: Sequence[Path | None], level: float) -> Floats:

@@ -7,7 +7,7 @@ code walks a list of segments, so neither their number nor the members' sizes ca
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -40,12 +40,15 @@ class Batch:
     def _room(self) -> int:
         return len(self.likelihood.source.blocks[0].buffers[-1]) if self.own else self.capacity
 
-    @property
+    @cached_property
     def _tile(self) -> int:
         """A long density keeps many arrays in cache. A short one spends its time on products."""
         plan = self.likelihood.plan
-        long = len(plan.graph.steps_for([plan.graph.output], dict(plan.columns))) > _FEW_STEPS
-        rows = sized(2**11 if long and self.own else 2**14 if self.first is None else 2**12, 2**22)
+        long = (
+            self.own
+            and len(plan.graph.steps_for([plan.graph.output], dict(plan.columns))) > _FEW_STEPS
+        )
+        rows = sized(2**11 if long else 2**14 if self.first is None else 2**12, 2**22)
         return power_of_two(rows / plan.geometry.chunk, 16, 2**16)
 
     def _segments(self, ids: Indices) -> tuple[Indices, Indices]:
@@ -127,6 +130,8 @@ def _with_own(
 
 def side_by_side(likelihood: Likelihood, values: Mapping[int, Numbers], capacity: int) -> Batch:
     """Members that share the likelihood's rows but for some fields, which are members by rows."""
+    if not values:
+        return Batch(likelihood, (), capacity)
     geometry = likelihood.source.geometry
 
     def arrays(rows: Any) -> list[Array]:

@@ -106,9 +106,9 @@ def in_batch(
     """Another kernel, for the first `count` columns of `work`, a tile of them at a time.
 
     A column says which of the points to use, which segment of the `own` fields, and to which of the
-    results to add. Whatever the members share is computed once in each tile.
+    results to add. Whatever the members share, which may be the point, is computed once a tile.
     """
-    fields = len(plan.geometry.fields)
+    fields, same = len(plan.geometry.fields), points[0].ndim == 1
     header = jnp.where(np.isin(np.arange(fields + 1) - 1, own), 0, block.header)
 
     @jax.jit
@@ -121,12 +121,15 @@ def in_batch(
 
     def step(index: Array, totals: Any) -> Any:
         members, segments, places = lax.dynamic_slice_in_dim(work, index * tile, tile, axis=1)
-        parts = jax.vmap(one)(take(points, members), take(block.buffers[fields:], segments))
+        given = points if same else take(points, members)
+        parts = jax.vmap(one, (None if same else 0, 0))(
+            given, take(block.buffers[fields:], segments)
+        )
         return jax.tree.map(
             lambda total, part: total.at[places].add(part, mode="drop"), totals, parts
         )
 
-    shapes = one.eval_shape(take(points, 0), take(block.buffers[fields:], 0))
+    shapes = one.eval_shape(points if same else take(points, 0), take(block.buffers[fields:], 0))
     zeros = jax.tree.map(lambda s: jnp.zeros((results, *s.shape), s.dtype), shapes)
     return lax.fori_loop(0, (count + tile - 1) // tile, step, zeros)
 
