@@ -7,10 +7,24 @@ from jaxlik.errors import DataError, Error, FitWarning, ModelError
 from jaxlik.families import Family
 from jaxlik.fit import Fit
 from jaxlik.fits import Fits
+from jaxlik.kalman import StateSpace
 from jaxlik.loading import load
 from jaxlik.model import Model
+from jaxlik.models.cox import cox
 from jaxlik.models.glm import glm
-from jaxlik.parameters.specs import bounded, covariance, fixed, linear, ordered, positive, simplex
+from jaxlik.models.mixture import mixture
+from jaxlik.models.multivariate import mvnormal
+from jaxlik.models.series import arma, local_level
+from jaxlik.parameters.specs import (
+    bounded,
+    covariance,
+    fixed,
+    linear,
+    ordered,
+    positive,
+    random,
+    simplex,
+)
 from jaxlik.parameters.views import logs
 
 enable_float64()
@@ -24,19 +38,26 @@ __all__ = [
     "Fits",
     "Model",
     "ModelError",
+    "StateSpace",
+    "arma",
     "backward",
     "bounded",
     "compare",
     "covariance",
+    "cox",
     "families",
     "fixed",
     "glm",
     "linear",
     "load",
+    "local_level",
     "logs",
     "lr_test",
+    "mixture",
+    "mvnormal",
     "ordered",
     "positive",
+    "random",
     "simplex",
     "special",
 ]

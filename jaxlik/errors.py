@@ -6,15 +6,15 @@ from typing import Any
 
 
 class Error(ValueError):
-    """Base of every error that jaxlik raises for bad input."""
-
-
-class DataError(Error):
-    """The data cannot be used as given. `rows` holds all the positions at fault, if some are."""
+    """Base of every error for bad input. `rows` holds all the positions at fault, if some are."""
 
     def __init__(self, message: str, rows: Any = None) -> None:
         super().__init__(message)
         self.rows = rows
+
+
+class DataError(Error):
+    """The data cannot be used as given."""
 
 
 class ModelError(Error):

@@ -22,8 +22,9 @@ from jaxlik.inference import (
     covariances,
     curves,
     delta,
-    effects,
+    forecasting,
     intervals,
+    latent,
     pictures,
     prediction,
     profiling,
@@ -34,6 +35,7 @@ from jaxlik.inference import (
 )
 from jaxlik.inference.bootstrap import Bootstrap, bootstrap
 from jaxlik.inference.coverage import Coverage, coverage
+from jaxlik.inference.effects import marginal_effects
 from jaxlik.inference.influence import influence
 from jaxlik.inference.outcome import TestResult
 from jaxlik.inference.paths import label_paths
@@ -86,7 +88,10 @@ class Fit:
         """The estimates on the natural scale, by parameter or by label."""
         problem = self._solution.problem
         return Values(
-            self._layout, self._entries, tuple(problem.designs.values()), problem.definition.levels
+            self._layout,
+            self._entries,
+            tuple(problem.designs.values()),
+            problem.definition.regression.state if problem.definition.regression else (),
         )
 
     @cached_property
@@ -127,7 +132,11 @@ class Fit:
     @cached_property
     def bic(self) -> float:
         """Schwarz's criterion, with `nobs` as its n. NaN if the density reads no data."""
-        price = math.log(self.nobs) if self._solution.problem.wiring.fields else math.nan
+        price = (
+            math.log(self._solution.problem.sample_size)
+            if self._solution.problem.wiring.fields
+            else math.nan
+        )
         return self.aic + (price - 2) * self._solution.estimate.rank
 
     @property
@@ -200,7 +209,9 @@ class Fit:
         if not intervals.is_profile(method):
             return self.table(level).iloc[positions, -2:]
         chosen = [self._layout.labels[i] for i in positions]
-        ends = profiling.profile_limits(self._solution, label_paths(self._solution, chosen), level)
+        ends = profiling.profile_limits(
+            self._solution, label_paths(self._solution, chosen), level, positions
+        )
         ends = np.where(
             self._layout.estimated[positions, None], ends, self._entries[positions, None]
         )
@@ -254,7 +265,12 @@ class Fit:
         return fit
 
     def predict(
-        self, new: Any = None, what: Any = "mean", at: Any = None, level: float = 0.95
+        self,
+        new: Any = None,
+        what: Any = "mean",
+        at: Any = None,
+        level: float = 0.95,
+        effects: str = "modes",
     ) -> pd.DataFrame:
         """`estimate`, `se`, `lower` and `upper` for each row of new data, or of the fitted data.
 
@@ -264,8 +280,9 @@ class Fit:
                 "quantile", "survival" and "probability".
             at: For the last three: a number, one for each row, or a column's name.
             level: Of the limits.
+            effects: Random effects are at their "modes", at "zero", or in the "average".
         """
-        return prediction.predict(self._solution, new, what, at, level)
+        return prediction.predict(self._solution, new, what, at, level, effects)
 
     def prediction_interval(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
         """For a new observation in each row: its median as `estimate`, `lower` and `upper`."""
@@ -273,7 +290,27 @@ class Fit:
 
     def marginal_effects(self, level: float = 0.95) -> pd.DataFrame:
         """Each variable's average effect on the mean: a slope, or a difference between levels."""
-        return effects.marginal_effects(self._solution, level)
+        return marginal_effects(self._solution, level)
+
+    def random_effects(self) -> pd.DataFrame:
+        """By group and effect: the conditional `mode`, and its `sd` given the parameters."""
+        return latent.random_effects(self._solution)
+
+    def baseline_hazard(self) -> pd.DataFrame:
+        """A Cox model's cumulative `hazard`, its `se`, and `survival`, at a predictor of zero."""
+        return latent.baseline_hazard(self._solution)
+
+    def membership(self, new: Any = None) -> pd.DataFrame:
+        """Each row's chance of being from each of a mixture's components, given its response."""
+        return prediction.membership(self._solution, new)
+
+    def forecast(self, ahead: Any, level: float = 0.95) -> pd.DataFrame:
+        """A series' next values: so many steps, or one for each row of a table of regressors."""
+        return forecasting.forecast(self._solution, ahead, level)
+
+    def smooth(self, level: float = 0.95) -> pd.DataFrame:
+        """A series without its noise and with its gaps filled, given all its values."""
+        return forecasting.smooth(self._solution, level)
 
     def odds_ratios(
         self,

@@ -38,9 +38,12 @@ class Fits:
         """The fit at a position. An invalid one raises the error that made it so."""
         if not isinstance(position, int | np.integer):
             raise TypeError(
-                f"Fits are taken by position. For a group, write fits.loc[{position!r}]."
+                "Fits are taken one at a time: fits[position], or fits.loc[key] for a group."
             )
         return Fit(self._solutions.single(range(len(self))[operator.index(position)]))
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.keys
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[position] for position in range(len(self)))
@@ -232,9 +235,7 @@ class _ByKey:
 def announced(fits: Fits) -> Fits:
     """The fits, after one warning to the caller's caller unless all have converged."""
     if not fits.converged.all():
-        message = (
-            f"{fits._account()}. See fits.status and fits.flagged, and fits[i].message for a cause."
-        )
+        message = f"{fits._account()}. See fits.status and fits.flagged, and fits[i] for a cause."
         for position in np.flatnonzero(fits._solutions.estimates.has(Status.INVALID))[:1]:
             try:
                 fits[position]

@@ -13,16 +13,21 @@ from jaxlik.data.design import Design
 from jaxlik.data.formula import Formula, Term, parse, spell_out_dot
 from jaxlik.data.rows import Rows
 from jaxlik.errors import Error, ModelError, listing
-from jaxlik.estimation.definition import Definition
+from jaxlik.estimation.definition import Definition, LatentValues
 from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Status, no_spread
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.multistart import End
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import Options
 from jaxlik.estimation.target import Target
+from jaxlik.families.catalogue import from_recipe
 from jaxlik.fit import Fit
 from jaxlik.model import Model
-from jaxlik.models.glm import glm_from
+from jaxlik.models.cox import cox
+from jaxlik.models.glm import glm
+from jaxlik.models.mixture import mixture
+from jaxlik.models.multivariate import mvnormal
+from jaxlik.models.series import arma, local_level
 from jaxlik.parameters import transforms
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.links import link_named
@@ -38,6 +43,9 @@ _TRANSFORMS = {
         transforms.Simplex,
         transforms.Ordered,
         transforms.Covariance,
+        transforms.Correlation,
+        transforms.Stationary,
+        transforms.Invertible,
     )
 }
 
@@ -56,8 +64,11 @@ class _Absent:
 
 
 class _Detached(Target):
-    def __init__(self, problem: Problem, has_functions: bool) -> None:
-        self.problem, self.has_functions = problem, has_functions
+    def __init__(self, problem: Problem, has_functions: bool, latent: Any) -> None:
+        self.problem, self.has_functions, self.saved = problem, has_functions, latent
+
+    def latent(self, theta: Any) -> LatentValues:
+        return LatentValues(*self.saved)
 
     def __getattr__(self, name: str) -> NoReturn:
         _no_data()
@@ -124,7 +135,9 @@ def _fit(content: dict[str, Any], model: Model | None) -> Fit:
         End(_estimate(record, layout.size), start, count)
         for record, start, count in content["ends"]
     )
-    target = _Detached(problem, model is not None or content["recipe"] is not None)
+    target = _Detached(
+        problem, model is not None or content["recipe"] is not None, content["latent"]
+    )
     solution = Solution(
         target,
         estimate,
@@ -188,6 +201,13 @@ def _estimate(record: dict[str, Any], size: int) -> Estimate:
     return Estimate(**record, find_spread=lambda: spread)
 
 
+def _built_in(recipe: dict[str, Any]) -> Model:
+    constructors: Any = {f.__name__: f for f in (glm, cox, mixture, mvnormal, arma, local_level)}
+    if "family" in recipe:
+        recipe["family"] = from_recipe(recipe["family"])
+    return constructors[recipe.pop("call", "glm")](**recipe)
+
+
 def _definition(content: dict[str, Any], specs: dict[str, Spec], model: Model | None) -> Definition:
     if model is None and content["recipe"] is None:
         penalty = _no_data if content["penalized"] else None
@@ -199,11 +219,11 @@ def _definition(content: dict[str, Any], specs: dict[str, Spec], model: Model | 
             content["response"],
             penalty=penalty,
         )
-    definition = (model or glm_from(content["recipe"]))._definition
+    definition = (model or _built_in(content["recipe"]))._definition
     if content["precision"] is not None and definition.regression is not None:
         definition = definition.regression.with_precision(content["precision"])
-    if content["levels"] and definition.regression is not None:
-        definition = definition.regression.with_levels(content["levels"])
+    if content["state"] and definition.regression is not None:
+        definition = definition.regression.with_state(content["state"])
     different = [
         name
         for name in specs.keys() | definition.specs.keys()
@@ -252,7 +272,10 @@ def _require_safe(definition: Definition, designs: dict[str, Design], model: Mod
             for spec in source.specs.values()
             if isinstance(spec, Linear) and spec.offset
         }
-        return found | set(source.regression.columns.values() if source.regression else ())
+        return found | {
+            *(source.regression.reads if source.regression else ()),
+            *(source.latent.keys if source.latent else ()),
+        }
 
     trusted: set[str] = set()
     if model is not None:

@@ -9,14 +9,14 @@ from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
 from jaxlik.errors import ModelError
-from jaxlik.estimation import fitting, pure
+from jaxlik.estimation import pure, random_effects, refinement
 from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit, announced
 from jaxlik.inference.evaluation import Evaluation
 from jaxlik.many.request import fit_many
-from jaxlik.parameters.specs import checked_specs
+from jaxlik.parameters.specs import Random, checked_specs
 
 
 class Model:
@@ -31,6 +31,7 @@ class Model:
         mean: `mean(p, d)` is the response's expected value.
         logcdf: `logcdf(p, d)` is the log of its distribution function.
         penalty: `penalty(p)` is added once to the log-likelihood, so it is usually negative.
+        quadrature: Points for each `jl.random` effect. 1 is Laplace; by default, enough.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Model:
         mean: RowFunction | None = None,
         logcdf: RowFunction | None = None,
         penalty: Callable[[Any], Any] | None = None,
+        quadrature: int | None = None,
     ) -> None:
         if not callable(fn):
             raise ModelError(f"A model's first argument is a function fn(p, d), not {fn!r}.")
@@ -68,6 +70,12 @@ class Model:
             penalty,
             residuals=residuals,
         )
+        if any(isinstance(spec, Random) for spec in params.values()):
+            self._definition = random_effects.from_declarations(
+                self._definition, params, quadrature
+            )
+        elif quadrature is not None:
+            raise ModelError("quadrature= goes with a jl.random parameter.")
 
     @classmethod
     def _of(cls, definition: Definition) -> "Model":
@@ -100,8 +108,8 @@ class Model:
             weights: How often each row occurred: a column name, an expression or an array.
             sampling_weights: Inverse chances of being sampled. They bring sandwich errors.
             precision_weights: Divide a family's dispersion, as in weighted least squares.
-            method: "newton", "scoring", "bfgs", "lbfgs" or an optax optimizer.
-            missing: "raise", or "drop" to leave out incomplete rows.
+            method: "newton", "scoring", "bfgs", "lbfgs", "em" or an optax optimizer.
+            missing: "raise", or "drop" to leave out incomplete rows. A joint density can "keep".
             max_iter: The most steps to take.
             starts: How many starts to try in all, or a list of further ones. See `Fit.maxima`.
             seed: For drawing those starts.
@@ -109,7 +117,7 @@ class Model:
         options = Options(method, max_iter)
         inputs = weighted(self._definition, data, weights, sampling_weights, precision_weights)
         problem = bind(*inputs, missing, options.most_parameters)
-        solution = fitting.fit(problem, start, options, starts, seed)
+        solution = refinement.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
         return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
 

@@ -142,7 +142,7 @@ def _against_intercept(solution: Solution) -> tuple[str, ...]:
     if not terms or not (design.formula.absorbed or "Intercept" in design.terms):
         return ()
     # A likelihood ratio would assume what a sandwich was chosen to doubt.
-    method = "Wald" if solution.covariance.kind == "sandwich" else "LR"
+    method = "Wald" if solution.covariance.kind == "sandwich" or problem.definition.reml else "LR"
     try:
         outcome = run_test(
             solution,
@@ -158,7 +158,10 @@ def _small_sample_advice(solution: Solution) -> tuple[str, ...]:
     """It matters where a scale is estimated, or the scores' own spread is used."""
     problem, covariance, left = solution.problem, solution.covariance, residual_dof(solution)
     scaled = (
-        problem.main is not None and len(problem.layout.free) > 1 and not problem.definition.levels
+        problem.main is not None
+        and len(problem.layout.free) > 1
+        and not problem.definition.levels
+        and not problem.definition.dependent
     )
     if covariance.dof < np.inf or left < 1 or not (scaled or covariance.kind == "sandwich"):
         return ()

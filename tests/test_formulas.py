@@ -84,7 +84,6 @@ def test_columns_named_like_functions_and_parameters(table):
         ("y ~ log(x)", jl.DataError, r"'log\(x\)' is nan in row \d"),
         ("y ~ x^2", jl.ModelError, r"I\(x \*\* 2\)"),
         ("y ~ I(k^2)", jl.ModelError, r"write \*\*"),
-        ("y ~ x + (1 | g)", jl.ModelError, "random effect"),
         ("y ~ x | g", jl.ModelError, "several parts"),
         ("y ~ x +", jl.ModelError, "Cannot read"),
         ("x + z", jl.ModelError, "needs a response"),

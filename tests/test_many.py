@@ -34,8 +34,10 @@ def assert_as_single(fits, singles):
     assert (
         np.nanmax(np.abs(np.asarray(fits.params) - [fit.params for fit in singles]) / errors) < 1e-5
     )
+    bounded = [fit._solution.estimate.bounded for fit in singles]  # a perfect fit has no supremum
     for name in "loglik", "aic", "bic", "nobs":
-        assert_allclose(getattr(fits, name), [getattr(fit, name) for fit in singles], atol=1e-6)
+        wanted = np.array([getattr(fit, name) for fit in singles])
+        assert_allclose(getattr(fits, name)[bounded], wanted[bounded], atol=1e-6)
 
 
 @pytest.fixture
@@ -272,3 +274,92 @@ def test_an_accelerators_sizes_and_resident_matrices_give_the_same_fits(rng, mon
         [fits[2].params, fits[2].se], canonical_glm(x[:900], y[2, :900], "poisson"), 1e-6
     )
     assert_array_equal(fits.converged, True)
+
+
+@quietly
+def test_a_size_that_leaps_to_infinity_is_at_the_boundary():
+    x, counts = np.linspace(-1, 1, 16), np.array([1, 1, 2, 1, 2, 1, 4, 2, 2, 0, 2, 5, 2, 1, 6, 4])
+    mean = np.exp(with_ones(x) @ canonical_glm(with_ones(x), counts, "poisson")[0])
+    assert ((counts - mean) ** 2 - counts).sum() < 0  # the score for overdispersion
+    model = jl.glm("y ~ x", "negbin")
+    assert list(model.fit_many({"x": x}, each={"y": counts[None]}).status) == ["boundary"]
+    assert not model.solve({"x": x, "y": counts}).converged
+
+
+def test_a_derived_function_is_kept_as_it_was(line):
+    fits, at = jl.glm("y ~ x").fit_many(line, by=np.arange(80) % 2), np.array([2.0])
+    derived = fits.derive(lambda p: p.x * at[0])
+    at[0] = 10
+    ends = fits.confint("x", method="profile").to_numpy().T
+    assert_allclose(derived.confint(method="profile"), 2 * ends, 1e-6)
+
+
+def test_a_change_that_leaves_the_likelihood_alone_cannot_reach_a_covariance(rng):
+    y, clusters = rng.normal(size=(2, 500_000)), np.arange(500_000) // 50
+    stacked = jl.glm("y ~ 1").fit_many({"c": clusters}, each={"y": y})
+    before = stacked[0].with_cov(cluster="c").se.Intercept
+    clusters[:] = clusters % 3
+    assert stacked[0].with_cov(cluster="c").se.Intercept == before
+    y.sort(axis=1)
+    with pytest.raises(jl.DataError, match="changed"):
+        stacked[0]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "objects"])
+def test_long_identifiers_beside_a_gap_do_not_run_together(kind, line):
+    ids = [None] + [1234567890123456789 + i % 3 for i in range(79)]
+    ids = {"pandas": pd.array(ids, "Int64"), "polars": pl.Series(ids), "objects": ids}[kind]
+    with pytest.raises(jl.DataError, match="too long"):
+        jl.glm("y ~ 1").fit_many({"y": line.y.to_numpy(), "id": ids}, by="id", missing="drop")
+
+
+def test_pandas_labels_say_whose_a_value_is(line):
+    wells = jl.Model(lambda p, d: -((p.a**2 - 1) ** 2) + 0 * d.y, {"a": 0.5})
+    start = {"a": pd.Series({"c": 1.1, "a": -1.1, "b": -1.1})}
+    fits = wells.fit_many(line, by=np.resize(list("abc"), 80), start=start)
+    assert_allclose(fits.params.a, [-1, -1, 1])
+    x = pd.DataFrame([line.x, line.x]).add_prefix("s")
+    with pytest.raises(jl.DataError, match="another order"):
+        jl.glm("y ~ x").fit_many(each={"y": x, "x": x.iloc[:, ::-1]})
+
+
+def test_keys_are_what_the_user_grouped_by(line):
+    model, halves = jl.glm("y ~ 1"), pd.cut(line.x, [-9, 0, 9])
+    assert pd.Interval(0, 9) in model.fit_many(line, by=halves)
+    assert model.fit_many(line, by=halves).loc[pd.Interval(0, 9)].nobs == (line.x > 0).sum()
+    indexed = line.set_index(pd.Index(np.arange(80) % 2, name="g"))
+    assert model.fit_many(indexed, by=["g", indexed.x > 0]).keys.names == ["g", "x"]
+    days = pd.date_range("2020-01-01", periods=2, tz="Asia/Tokyo").repeat(40)
+    table = pl.from_pandas(line.assign(day=days))
+    assert model.fit_many(table, by="day").loc[table["day"][0]].nobs == 40
+    with pytest.raises(jl.DataError, match="no column 'typo'"):
+        model.fit_many(line, by=["x", "typo"])
+
+
+@quietly
+@pytest.mark.parametrize(
+    ("formula", "family", "status"),
+    [
+        ("k ~ x", "ordered", "diverged"),
+        ("x ~ C(k)", "normal", "unidentified"),
+        ("x ~ scale(k)", "normal", "unidentified"),
+        ("text ~ x", "binomial", "diverged"),
+    ],
+)
+def test_a_degenerate_first_fit_gets_a_status(formula, family, status, rng):
+    k = rng.integers(0, 3, (3, 30))
+    k[0] = 1
+    each = {"text": np.where(k > 0, "yes", "no")} if "text" in formula else {"k": k}
+    fits = jl.glm(formula, family).fit_many({"x": rng.normal(size=30)}, each=each)
+    assert list(fits.status) == [status, "converged", "converged"]
+
+
+@pytest.mark.parametrize("code", [2, -1, 0.5])
+@pytest.mark.parametrize("row", [0, 79])
+def test_a_bad_index_spoils_one_fit(code, row, line):
+    data = line.assign(g=np.arange(80) // 20, k=np.arange(80.0) % 2)
+    data.loc[row, "k"] = code
+    model = jl.Model(lambda p, d: -((d.y - p.m[d.k]) ** 2), {"m": np.zeros(2)})
+    with pytest.warns(jl.FitWarning, match=f"1 invalid.*row {row}"):
+        fits = model.fit_many(data, by="g")
+    assert list(fits.converged) == [g != row // 20 for g in range(4)]

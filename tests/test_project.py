@@ -20,6 +20,7 @@ LAYERS = [
         "progress",
         "plotting",
         "special",
+        "kalman",
         "parameters",
         "data",
         "optimize",

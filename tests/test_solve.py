@@ -80,3 +80,19 @@ def test_mistakes_are_not_solved_in_silence(line):
     assert [converged(np.arange(80) % levels) for levels in (2, 3)] == [True, False]
     with pytest.raises(jl.ModelError, match="statistic of a column"):
         jl.Model(lambda p, d: -((d.y - p.b * (d.x - d.x.mean())) ** 2), {"b": 0.0}).solve(line)
+
+
+def test_a_failed_fit_does_not_spoil_a_shared_gradient(line):
+    x, y, model = line.x.to_numpy(), line.y.to_numpy(), jl.Model(line_density, LINE)
+
+    def total(unit):
+        solved = jax.vmap(lambda y: model.solve({"x": x / unit, "y": y}))(np.array([y, y * np.nan]))
+        return jnp.where(solved.converged, solved.params.b, 0).sum()
+
+    assert_allclose(jax.jit(jax.grad(total))(1.0), np.polyfit(x, y, 1)[0])
+
+
+def test_traced_event_codes_of_one_and_two_do_not_converge(rng):
+    model, time = jl.glm("t ~ 1", "exponential", event="e"), rng.exponential(size=30)
+    converged = jax.jit(lambda e: model.solve({"t": time, "e": e}).converged)
+    assert [bool(converged(np.arange(30) % 2 + first)) for first in (0, 1)] == [True, False]

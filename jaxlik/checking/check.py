@@ -37,7 +37,9 @@ def check(
         [*(f"{note}." for note in solution.notes), "The density runs, and is finite in every row."]
     )
     target, points = solution.target, _points(solution)
-    law = problem.definition.logpdf  # a censored row's likelihood is no density
+    law = (
+        None if problem.definition.at_once else problem.definition.logpdf
+    )  # a censored row's likelihood is no density
     problem = (
         replace(problem, definition=replace(problem.definition, density=law)) if law else problem
     )

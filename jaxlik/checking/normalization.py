@@ -68,7 +68,7 @@ def check_normalization(
 ) -> tuple[Finding, list[Attempt]]:
     """Also returns the ways it passed in: a smooth density can both sum and integrate to one."""
     problem = target.problem
-    if problem.definition.joint:
+    if problem.definition.at_once:
         return Finding(CHECK, "skipped", "A joint density cannot be integrated row by row."), []
     response = problem.definition.response
     names = [

@@ -5,7 +5,7 @@ import decimal
 import numbers
 import re
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -98,7 +98,19 @@ def read_column(name: str, values: Any) -> Column:
     return flat.reshape(array.shape)
 
 
+def _with_gaps(name: str, floats: Numbers, distinct: Callable[[], int]) -> Numbers:
+    """Integers beside a gap become floats, in which long identifiers would run together."""
+    if (np.abs(floats) >= 2**53).any() and pd.Series(floats).nunique() < distinct():
+        raise DataError(
+            f"Column {name!r} has missing values among integers too long for a float to tell "
+            "apart. Drop those rows, or give the column a categorical type."
+        )
+    return floats
+
+
 def _from_narwhals(name: str, series: Any) -> Column:
+    if series.dtype.is_integer() and series.null_count():
+        return _with_gaps(name, series.to_numpy(), lambda: series.drop_nulls().n_unique())
     if series.implementation.is_pyarrow():
         column = _from_pandas(name, series.to_native().to_pandas())
         # Unless it is marked as ordered, a dictionary lists its values as it met them.
@@ -131,7 +143,7 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype) or not series.hasnans:
             return series.to_numpy()
-        return series.to_numpy(dtype=float, na_value=np.nan)
+        return _with_gaps(name, series.to_numpy(dtype=float, na_value=np.nan), series.nunique)
     if dtype.kind in "mM":
         raise _dates(name)
     if pd.api.types.is_string_dtype(series) and dtype.kind != "S":
@@ -150,7 +162,9 @@ def _from_objects(name: str, series: pd.Series) -> Column:
     if all_are(numbers.Real, decimal.Decimal, np.bool_):
         exact = kinds and len(present) == len(series) and all_are(numbers.Integral, np.bool_)
         whole = np.array(series.tolist()) if exact else np.zeros(0, object)
-        return whole if whole.dtype.kind in "biu" else series.to_numpy(float, na_value=np.nan)
+        if whole.dtype.kind in "biu":
+            return whole
+        return _with_gaps(name, series.to_numpy(float, na_value=np.nan), series.nunique)
     if all_are(str, bytes):
         return _from_pandas(name, series.map(_text, na_action="ignore").astype("string"))
     if all_are(np.ndarray, list, tuple):
@@ -244,4 +258,18 @@ def refuse_doubtful_text(name: str, factor: Factor) -> None:
             raise DataError(
                 f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only by "
                 f"case or spaces, or in their encoding. Spell them alike. {remedy}"
+            )
+
+
+def refuse_alike_labels(name: str, column: Column) -> None:
+    """Groups may look like numbers, but two of them may not be spellings of one."""
+    if isinstance(column, Factor) and not column.declared:
+        spellings = pd.Series(
+            column.levels, [str(level).strip().casefold() for level in column.levels]
+        )
+        if len(alike := spellings[spellings.index.duplicated(keep=False)].sort_index()):
+            raise DataError(
+                f"The groups {alike.iloc[0]!r} and {alike.iloc[1]!r} of {name!r} differ only by "
+                "case or spaces. "
+                "Clean them, or give the column a categorical type to say that they are meant."
             )

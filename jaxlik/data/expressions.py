@@ -159,6 +159,16 @@ def numbers_by_row(what: str, expression: str, table: Table, gaps: bool = False)
     return values
 
 
+def numbers_with_gaps(what: str, expression: str, table: Table) -> Floats:
+    """As `row_numbers`, but they may be missing where a column that they read is."""
+    values = _vector(what, expression, evaluate(expression, table).values)
+    gaps = [
+        gap for name in columns_read(expression, table) if (gap := table.missing(name)) is not None
+    ]
+    table.require_finite(f"{what} {expression!r}", np.where(np.any(gaps, axis=0), 0.0, values))
+    return values
+
+
 def finite_numbers(what: str, expression: str, values: Column, table: Table) -> Floats:
     """One finite number per row, in memory of its own."""
     vector = _vector(what, expression, values)

@@ -55,6 +55,18 @@ def response_of(formula: str) -> str:
     return left[1:-1] if re.fullmatch("`[^`]*`", left) else left
 
 
+def split_random(right: str) -> tuple[str, list[tuple[str, str, bool]]]:
+    """A right-hand side without its random terms; and each one's terms, group, and whether `||`."""
+    found, masked = list[tuple[str, str, bool]](), _masked(right)
+    while (flat := re.sub(r"(?<=[\w.\]])\([^()]*\)", lambda m: "_" * len(m[0]), masked)) != masked:
+        masked = flat
+    for match in reversed(list(re.finditer(r"\+?\s*\(([^()|]*)(\|\|?)([^()|]*)\)", masked))):
+        terms, by = (right[slice(*match.span(k))].strip() for k in (1, 3))
+        found.insert(0, (terms, by, match[2] == "||"))
+        right = right[: match.start()] + right[match.end() :]
+    return (right.strip().removeprefix("+").strip() or "1") if found else right, found
+
+
 def spell_out_dot(right: str, columns: list[str]) -> str:
     """Replace a lone `.` by these columns."""
     everything = " + ".join(f"`{name}`" for name in columns) or "1"
@@ -71,7 +83,10 @@ def parse(formula: str) -> Formula:
     if left:
         raise ModelError(f"{formula!r} has a response, but only a right-hand side belongs here.")
     if re.search(r"(?<!\w)\([^()]*\|[^()]*\)", _masked(right)):
-        raise ModelError(f"{formula!r} has a random effect, which jaxlik does not fit yet.")
+        raise ModelError(
+            f"{formula!r} has a random effect, which only the main formula of jl.glm takes. In "
+            "your own density, use jl.random."
+        )
     try:
         parsed: Any = formulaic.Formula(right)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
@@ -114,13 +129,14 @@ def refuse_column_statistics(formula: Formula) -> None:
                 )
 
 
-def refuse_statistics_across_fits(expression: str) -> None:
+def refuse_statistics_across_fits(
+    expression: str, doubt: str = "could be one fit's or all of theirs"
+) -> None:
     if _STATISTIC.search(text := _masked(expression)) or re.search(
         r"\b(scale|center|standardize)\(", text
     ):
         raise ModelError(
-            f"{expression!r} depends on a whole column, which could be one fit's or all of "
-            "theirs. Compute it beforehand."
+            f"{expression!r} depends on a whole column, which {doubt}. Compute it beforehand."
         )
 
 

@@ -37,7 +37,10 @@ def select_rows(
 ) -> Rows:
     """`names` are all the columns that will be read."""
     if missing not in _POLICIES:
-        raise ModelError(unknown("choice of missing=", missing, _POLICIES))
+        raise ModelError(
+            unknown("choice of missing=", missing, _POLICIES)
+            + " A joint density also takes 'keep'."
+        )
     notes, given = [], table
     if gaps := {name: gap for name in names if (gap := table.missing(name)) is not None}:
         incomplete = reduce(np.logical_or, gaps.values())

@@ -39,3 +39,10 @@ def _unchanged(name: Any, values: Any, mark: tuple[Any, ...] | None) -> Any:
     if mark is not None and _fingerprint(values) != mark:
         raise DataError(f"Column {name!r} has been changed since this fit was made. Fit again.")
     return values
+
+
+def row_checksums(values: np.ndarray) -> np.ndarray:
+    """For each row, a number other than zero that changes with its entries and their order."""
+    bits = values.view(f"u{values.itemsize}").reshape(len(values), -1)
+    odd = np.random.default_rng(0).integers(0, 2**63, bits.shape[1], np.uint64) | np.uint64(1)
+    return np.einsum("ij,j->i", bits, odd) | np.uint64(1)

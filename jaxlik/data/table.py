@@ -24,6 +24,7 @@ class Origin:
     ) -> None:
         self.names, self.fetch, self.index = dict.fromkeys(names), fetch, index
         self.lends = False  # whether a column that was read is still the caller's to change
+        self._sealed = False
         self._columns: dict[str, Column] = {}
         self._first: tuple[str, Any] | None = None  # the first column read, as the user gave it
 
@@ -57,8 +58,13 @@ class Origin:
             )
         if isinstance(column, Factor) or device.is_resident(column):  # neither can change
             return column
-        self.lends |= column.size >= SMALL
-        return column.copy() if column.size < SMALL else column
+        lent = column.size >= SMALL and not (self._sealed and column.ndim == 1)
+        self.lends |= lent
+        return column if lent else column.copy()
+
+    def seal(self) -> None:
+        """Copy the vectors read from now on: a change in them would not show in the likelihood."""
+        self._sealed = True
 
     def empty(self, candidates: Mask) -> Mask:
         """Which of these rows have no value in any column, read by the model or not."""
@@ -125,6 +131,11 @@ class Table:
 
     def subset(self, kept: Mask) -> "Table":
         return self.take(np.flatnonzero(kept))
+
+    def complete(self, names: Iterable[str]) -> "Table":
+        """The rows that have a value in each of these columns."""
+        gaps = [gap for name in names if (gap := self.missing(name)) is not None]
+        return self.subset(~np.any(gaps, axis=0)) if gaps else self
 
     def position(self, row: Any) -> Any:
         """Where a row, or each of several, stands in the user's data."""

@@ -45,6 +45,12 @@ class Attachment:
             replace(self.problem.designs[name].formula, offsets=()) for name in self.predictors
         ]
         direct = [name for name in self.readings if name not in self._derived]
+        direct += [
+            n
+            for name, e in self._derived.items()
+            if name.startswith("(by ")
+            for n in columns_read(e, table)
+        ]
         return list(
             dict.fromkeys([*(name for f in formulas for name in columns_of(f, table)), *direct])
         )
@@ -63,8 +69,7 @@ class Attachment:
 
     def complete(self, table: Table) -> Table:
         """The rows that have all that the function needs."""
-        gaps = [gap for name in self.columns(table) if (gap := table.missing(name)) is not None]
-        return table.subset(~np.any(gaps, axis=0)) if gaps else table
+        return table.complete(self.columns(table))
 
     def on(self, table: Table, weights: Floats | None = None) -> Likelihood:
         return self.loaded(table, weights).over_rows("The function", self.function)

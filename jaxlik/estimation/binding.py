@@ -1,6 +1,6 @@
 """Reads data for a model: from a definition and whatever the user passed, to a `Problem`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field, choose_geometry, load
 from jaxlik.data.table import Table, read_table
-from jaxlik.errors import ModelError
+from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
 from jaxlik.estimation.problem import Problem
@@ -42,6 +42,8 @@ def weighted(
         "precision_weights": precision_weights,
     }
     for name, given in kinds.items():
+        if given is not None and name == "sampling_weights" and definition.dependent:
+            raise ModelError("Sampling weights on rows have no one meaning with random effects.")
         if given is not None and definition.joint:
             raise ModelError(
                 "A joint density has no independent rows to weight. Read the weights inside it."
@@ -70,10 +72,10 @@ def bind(
     missing: str = "raise",
     most: int = MOST_PARAMETERS,
     like: Iterable[Design] = (),
-    levels: tuple[Any, ...] = (),
+    state: Any = (),
     reserved: Iterable[str] = (),
 ) -> Problem:
-    """`most` bounds the number of parameters. `like` and `levels` are an earlier fit's coding.
+    """`most` bounds the number of parameters. `like` and `state` are an earlier fit's coding.
 
     A dot in a formula does not stand for the `reserved` columns.
     """
@@ -82,24 +84,28 @@ def bind(
     readings = {} if regression else discover(definition, table)
     parsed = parse_formulas(definition, table, weights, reserved)
     rows = select(definition, parsed, readings, table, weights, missing)
-    if regression and regression.levels:
-        definition = regression.with_levels(levels or regression.levels_in(rows.table))
+    if regression and (state := state or regression.state_in(rows.table)):
+        definition = regression.with_state(state)
         parsed = parse_formulas(definition, table, weights, reserved)
     return assemble(definition, parsed, readings, rows, most, like)
 
 
 def _beside_formulas(definition: Definition, table: Table, weights: Weights | None) -> list[str]:
-    """The columns that the weights and the offsets read."""
+    """The columns that the weights, the offsets and the groups read."""
     offsets = [spec.offset for spec in definition.specs.values() if isinstance(spec, Linear)]
+    keys = definition.latent.keys if definition.latent else ()
     return [
-        n for e in (weights and weights.expression, *offsets) if e for n in columns_read(e, table)
+        n
+        for e in (weights and weights.expression, *offsets, *keys)
+        if e
+        for n in columns_read(e, table)
     ]
 
 
 def select(
     definition: Definition,
     parsed: Mapping[str, Formula],
-    readings: Iterable[str],
+    readings: Collection[str],
     table: Table,
     weights: Weights | None,
     missing: str,
@@ -110,15 +116,22 @@ def select(
     )
     names += _beside_formulas(definition, table, weights)
     names += [name for formula in parsed.values() for name in columns_of(formula, table)]
-    return select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
+    if missing == "keep" and definition.joint and not definition.regression:
+        names, missing = [name for name in names if name not in readings], "raise"
+    rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
+    if definition.system and len(rows.table) < len(table):
+        raise DataError(
+            "Dropping a row would close up the series. Fill the regressors, and put NaN in the "
+            "response.",
+            table.position(np.arange(len(table))),
+        )
+    return rows
 
 
 def parse_formulas(
     definition: Definition, table: Table, weights: Weights | None, reserved: Iterable[str] = ()
 ) -> dict[str, Formula]:
-    special = (
-        definition.regression.columns.values() if definition.regression else [definition.response]
-    )
+    special = definition.regression.reads if definition.regression else [definition.response]
     taken = {
         *reserved,
         *_beside_formulas(definition, table, weights),
@@ -155,7 +168,7 @@ def assemble(
             f"method='lbfgs' takes {MOST_PARAMETERS:,}."
         )
     wiring = wire_fields(columns, designs, rows.weights)
-    geometry = choose_geometry(wiring.fields, len(table), layout.size, whole=definition.joint)
+    geometry = choose_geometry(wiring.fields, len(table), layout.size, whole=definition.at_once)
     source = load(wiring.fields, geometry, len(table))
     by_name = {name: design for name, (design, _) in designs.items()}
     return Problem(definition, layout, by_name, rows, (*notes, *rows.notes), wiring, source)
@@ -204,13 +217,13 @@ def read_fields(
 ) -> tuple[dict[str, Field], tuple[str, ...]]:
     """The density's `d`, and notes for the summary."""
     if definition.regression is None:
-        return read_columns(readings, table)
+        return read_columns(readings, table, gaps=definition.joint)
     columns, notes = definition.regression.prepare(table)
     return {name: Field(values) for name, values in columns.items()}, notes
 
 
 def read_columns(
-    readings: Mapping[str, Reading], table: Table
+    readings: Mapping[str, Reading], table: Table, gaps: bool = False
 ) -> tuple[dict[str, Field], tuple[str, ...]]:
     fields, notes = {}, []
     for name, reading in readings.items():
@@ -219,12 +232,17 @@ def read_columns(
             column, note = event_indicator(name, column)
             notes.append(note)
         else:
-            table.require_finite(f"Column {name!r}", table.matrix(name))
-            if reading.dtype is not np.float64 and column.ndim == 1:
+            values = table.matrix(name)
+            kept = gaps and not table.is_finite(values)  # any NaN was chosen by missing="keep"
+            table.require_finite(
+                f"Column {name!r}", np.where(np.isnan(values), 0, values) if kept else values
+            )
+            if reading.dtype is not np.float64:
                 rule = "a whole number" if reading.dtype is np.int64 else "0 or 1"
-                require(
-                    column.astype(reading.dtype) == column, f"Column {name!r}", column, rule, table
-                )
+                cells = np.asarray(column).reshape(len(column), -1)
+                fine = cells.astype(reading.dtype) == cells
+                shown = cells[np.arange(len(cells)), fine.argmin(axis=1)]
+                require(fine.all(axis=1), f"Column {name!r}", shown, rule, table)
         # A vector is cheap to keep, and comparing two fits needs it as it was.
         fields[name] = Field(
             np.array(column, reading.dtype) if column.ndim == 1 else column, reading.dtype

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Indices, Mask
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.families.law import Law
@@ -13,6 +13,39 @@ from jaxlik.parameters.specs import Spec
 RowFunction = Callable[[Any, Any], Any]
 # In the `d` of a regression. `event=` becomes a stop: the response if censored, or else infinity.
 TRIALS, ENTRY, LOWER, UPPER, STOP = "(trials)", "(entry)", "(lower)", "(upper)", "(event)"
+
+
+AT = "(at)"  # the column that holds the value, or the probability, at which to predict
+
+
+def latent_name(index: int) -> str:
+    return f"(latent {index})"
+
+
+class LatentValues(NamedTuple):
+    keys: Mapping[str, Any]  # plain data by which `Latent.locate` finds a row's
+    values: Floats  # keys by values
+    slopes: Floats  # in the parameters, along a last axis
+    roots: Floats  # of their covariance, given the parameters
+
+
+class Latent(Protocol):
+    """Values that a fit settles beside its parameters: random effects, or a baseline hazard."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The expressions that say which of them a row has."""
+
+    def solve(self, problem: Any, theta: Floats) -> LatentValues: ...
+
+    def locate(self, keys: Mapping[str, Any], table: Table) -> Indices:
+        """Each row's place among the values, or -1 if it has none."""
 
 
 class Regression(Protocol):
@@ -62,9 +95,17 @@ class Regression(Protocol):
     def required(self, table: Table) -> tuple[Table, list[str]]:
         """The table, perhaps with a further column, and the columns that may have no gap."""
 
-    def levels_in(self, table: Table) -> tuple[Any, ...]: ...
+    @property
+    def reads(self) -> list[str]:
+        """Expressions whose columns a dot in a formula does not stand for."""
 
-    def with_levels(self, levels: tuple[Any, ...]) -> "Definition": ...
+    @property
+    def state(self) -> Any:
+        """What its parameters depend on in the data, as plain values: a response's levels, say."""
+
+    def state_in(self, table: Table) -> Any: ...
+
+    def with_state(self, state: Any) -> "Definition": ...
 
     def replica(
         self, column: Callable[[str], Floats], weights: Floats | None
@@ -108,6 +149,29 @@ class Definition:
     quantile: Callable[[Any, Any, Any, Any], Any] | None = None  # of the two chances, p and d
     ratios: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # as `Law.ratios`
     bracket: RowFunction | None = None  # the log chances of less than was seen, and of no more
+    # These take a `Problem`. `whole` gives a function of all rows that stands for the likelihood,
+    # and `by_unit` then a `Likelihood` whose slopes are the scores of the rows.
+    whole: Callable[[Any], RowFunction] | None = None
+    by_unit: Callable[[Any], Any] | None = None
+    complete: Callable[[Any], Any] | None = None  # the `Likelihood` that an EM step maximizes
+    sample_size: Callable[[Any], float] | None = None  # BIC's n, if it is not the rows'
+    arranged: Callable[[Any, Floats], Indices] | None = None  # the labels, with components in order
+    dependent: bool = False  # its rows cannot be resampled, though `density` is of one
+    latent: Latent | None = None
+    view: RowFunction = field(
+        default=lambda p, d: p
+    )  # the `p` that includes a row's random effects
+    memberships: tuple[RowFunction, ...] = ()
+    system: Callable[[Any], Any] | None = None  # a time series' `StateSpace`, from `p`
+
+    @property
+    def at_once(self) -> bool:
+        """Whether the likelihood needs all the rows together."""
+        return self.joint or self.whole is not None
+
+    @property
+    def reml(self) -> bool:
+        return getattr(self.latent, "reml", False)
 
     @property
     def levels(self) -> tuple[Any, ...]:

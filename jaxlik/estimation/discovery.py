@@ -1,10 +1,11 @@
 """Learns which columns a user's functions read, and in which type they need each one."""
 
+import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import product, takewhile
 from typing import Any
 
 import jax
@@ -50,12 +51,18 @@ def needs(
     """
     failures, parameters = [], set[str]()
     attempt = partial(_try, definition, functions, table, parameters)
-    for squeezed, preferred in product((True, False), (np.float64, np.int64, np.bool_)):
+    # Last, whatever must be an index is taken for one, so that reading it names the row at fault.
+    for squeezed, preferred in (
+        *product((True, False), (np.float64, np.int64, np.bool_)),
+        (True, None),
+    ):
 
-        def reading(name: str, squeezed: bool = squeezed, preferred: type = preferred) -> Reading:
+        def reading(name: str, squeezed: bool = squeezed, preferred: Any = preferred) -> Reading:
             column = table[name] if squeezed else table.matrix(name)
             if isinstance(column, Factor):
                 return _text(name, column, definition.response)
+            if preferred is None:
+                return Reading(column.shape[1:], np.int64)
             types = _types(column) if preferred is not np.float64 else [preferred]
             return Reading(column.shape[1:], preferred if preferred in types else types[-1])
 
@@ -89,7 +96,7 @@ def _relaxed(
                 readings = attempt((readings | {name: replace(reading, shape=())}).__getitem__)
         reading = readings[name]
         types: list[type] = _types(table[name]) if reading.dtype is not np.float64 else [np.float64]
-        for dtype in types[: types.index(reading.dtype)]:
+        for dtype in takewhile(partial(operator.is_not, reading.dtype), types):
             with suppress(ModelError):
                 relaxed = readings | {name: replace(reading, dtype=dtype)}
                 readings = attempt(relaxed.__getitem__)

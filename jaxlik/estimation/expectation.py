@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Floats
+from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import UPPER
 from jaxlik.estimation.problem import Problem
 from jaxlik.likelihood.likelihood import Likelihood
@@ -21,8 +22,8 @@ _ROW = "(row)"
 
 def has_expectation(problem: Problem) -> bool:
     definition = problem.definition
-    intervals = UPPER in problem.wiring.columns
-    return bool(definition.response and (definition.nodes or definition.sample)) and not intervals
+    refused = UPPER in problem.wiring.columns or definition.whole or definition.system
+    return bool(definition.response and (definition.nodes or definition.sample)) and not refused
 
 
 def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
@@ -30,6 +31,10 @@ def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
 
     The responses are held still under differentiation, so the Hessian is the expected one.
     """
+    if problem.definition.whole or problem.definition.system:
+        raise ModelError(
+            "This model has no expected information, row by row. Use the observed one."
+        )
     problem = problem.repeatable()
     definition = problem.definition
     response = definition.require(

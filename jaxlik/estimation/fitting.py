@@ -10,6 +10,7 @@ from jaxlik.data.design import DensePiece
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import rebind
+from jaxlik.estimation.definition import LatentValues
 from jaxlik.estimation.estimate import (
     Covariance,
     Estimate,
@@ -50,6 +51,10 @@ class Solution:
         """Under the chosen covariance."""
         return self.covariance.spread or self.estimate.spread
 
+    @property
+    def latent(self) -> LatentValues:
+        return self.target.latent(self.estimate.theta)
+
     def table(self) -> Table:
         """The fitted rows, for a question that reads their columns anew."""
         self.target.verify()
@@ -64,26 +69,41 @@ class Solution:
         return problem.rows.table
 
 
-def fit(problem: Problem, start: Any, options: Options, starts: Any, seed: int) -> Solution:
+def fit(
+    problem: Problem,
+    start: Any,
+    options: Options,
+    starts: Any,
+    seed: int,
+    reached: Floats | None = None,
+) -> Solution:
+    """`reached` is where an earlier climb from `start` has got to."""
     layout = problem.layout
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
     target, theta, notes = Target(problem), layout.start(start), []
     refuse_mistakes(problem, target.density, theta)
     workload = replace(
-        _workload(problem), subsample=None if problem.definition.joint else target.on_subsample
+        _workload(problem), subsample=None if problem.definition.at_once else target.on_subsample
     )
 
     if options.name == "scoring":
         expected = target.penalized(expected_likelihood(problem), 1.0)
         workload = replace(workload, scoring=Scoring(target.objective, expected))
 
+    if options.name == "em":
+        if problem.definition.complete is None:
+            raise ModelError("method='em' is for jl.mixture and jl.mvnormal.")
+        workload = replace(
+            workload, scoring=Scoring(target.objective, problem.definition.complete(problem))
+        )
+
     def solve_from(point: Floats, reached: Floats | None = None) -> Estimate:
         return solve(
             target.objective, point, layout.constraints, options, workload, target.verify, reached
         )
 
-    estimate = solve_from(theta)
+    estimate = solve_from(theta, reached)
     if (
         not estimate.iterations
         and not estimate.bounded
@@ -132,7 +152,7 @@ def _workload(problem: Problem) -> Workload:
     cost = (
         1.5
         + dense / 30
-        + (others / 2 if problem.definition.joint else min(others / 2, 2 + others / 30))
+        + (others / 2 if problem.definition.at_once else min(others / 2, 2 + others / 30))
     )
     return Workload(
         len(problem.rows.table),

@@ -13,6 +13,10 @@ from jaxlik.parameters.specs import Value
 
 
 def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> None:
+    if problem.definition.at_once and problem.definition.regression:
+        return
+    if problem.definition.whole:  # the user's function is of one row
+        likelihood = problem.over_rows("The density", problem.definition.density)
     plan, table = likelihood.plan, problem.rows.table
     columns = tuple(node for node, _ in plan.columns)
     predictors = tuple(node for node, _ in plan.predictors)
@@ -42,7 +46,8 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
             f"The density uses the index {index}, which is out of range, {place}. The lookup "
             "involves "
             f"{names}. Codes must run "
-            "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes."
+            "from 0 to one less than the length; jl.linear('0 + C(group)') takes any codes.",
+            None if plan.joint else table.position(where[:, 0]),
         )
 
 

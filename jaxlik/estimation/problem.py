@@ -54,6 +54,7 @@ class Problem:
         definition, response = self.definition, self.definition.response
         if response is None or (y := self.column(response)).ndim > 1:
             return None
+        y = y[~np.isnan(y)]
         discrete = bool((y == np.rint(y)).all())
         if (law := definition.regression and definition.regression.law) and (
             law.both_tails or law.counts is not None
@@ -90,7 +91,7 @@ class Problem:
     def repeatable(self) -> "Problem":
         """The same likelihood, in a model whose draws are censored as the data were."""
         regression, problem = self.definition.regression, self
-        if regression and regression.censored_by_row:
+        if regression and regression.censored_by_row and self.definition.sample:
             definition, columns = regression.replica(self.column, self.rows.weights)
             problem = replace(self, definition=definition)
             for name, values in columns.items():
@@ -111,8 +112,41 @@ class Problem:
         # `check` swaps a built-in's density for its `logpdf`.
         own = function is definition.density and function is not definition.logpdf
         recipe = regression.recipe() if regression and own else None
-        name = repr((recipe, definition.levels)) if recipe else None
+        name = repr((recipe, regression.state)) if regression and recipe else None
         return over_rows(
-            what, function, definition.specs, self.layout, self.wiring, self.source,
-            joint=definition.joint, natural=natural, name=name,
-        )  # fmt: skip
+            what,
+            function,
+            definition.specs,
+            self.layout,
+            self.wiring,
+            self.source,
+            joint=definition.joint,
+            natural=natural,
+            name=name,
+        )
+
+    def over_all_rows(
+        self, what: str, function: RowFunction, natural: bool = False, weighted: bool = False
+    ) -> Likelihood:
+        """A function of whole columns. If it is `weighted`, it has a term for each row."""
+        wiring = self.wiring if weighted else replace(self.wiring, weights=None)
+        return over_rows(
+            what,
+            function,
+            self.definition.specs,
+            self.layout,
+            wiring,
+            self.source,
+            joint=True,
+            natural=natural,
+        )
+
+    def likelihood(self, natural: bool = False) -> Likelihood:
+        if (whole := self.definition.whole) is None:
+            return self.over_rows("The density", self.definition.density, natural)
+        return self.over_all_rows("The density", whole(self), natural)
+
+    @property
+    def sample_size(self) -> float:
+        """BIC's n."""
+        return self.definition.sample_size(self) if self.definition.sample_size else self.rows.nobs

@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlik.arrays import Floats, require_float64
+from jaxlik.arrays import Floats, Mask, require_float64
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import TRIALS, Definition
 from jaxlik.estimation.firth import row_information
 from jaxlik.estimation.mistakes import refuse_by_trace
-from jaxlik.estimation.regularity import PROBE, agrees, is_plain, random_signs
+from jaxlik.estimation.regularity import PROBE, agrees, is_clear_of_limits, is_plain, random_signs
 from jaxlik.estimation.starts import lay_out, typical_entries
 from jaxlik.estimation.traced_data import TracedData, traced_data
 from jaxlik.likelihood import audit
@@ -29,13 +29,14 @@ from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Parameters, TracedValues, labelled_parameters
 from jaxlik.record import Record
 
+Function = Callable[[Array], Array]
 _FEW = 4
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Solved:
-    """A pytree of JAX arrays. Unless `converged`, the rest and its derivatives mean nothing."""
+    """A pytree of JAX arrays. Unless `converged`, the rest means nothing and has no gradient."""
 
     params: TracedValues
     se: TracedValues
@@ -47,43 +48,66 @@ def solve(
     definition: Definition, given: Any, start: Mapping[str, Any] | None, weights: Any, max_iter: int
 ) -> Solved:
     require_float64()
+    if definition.whole or definition.system or definition.arranged:
+        raise ModelError(
+            "solve does not take random effects, or the Cox, series, mixture and mvnormal "
+            "models. Use fit."
+        )
     data = traced_data(definition, given, weights)
     layout = lay_out(
         data.definition, {n: (design, None) for n, design in data.designs.items()}, {}, None
     )
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
-    loglik, penalty = partial(_loglik, data, layout), partial(_penalty, data, layout)
+    first, entries = lax.stop_gradient(_start(data, layout, start)), partial(_entries, layout)
+    parts = jax.make_jaxpr(lambda at: (_loglik(data, layout, at), _penalty(data, layout, at)))(
+        first
+    )
 
-    def objective(theta: Array) -> Array:
-        return loglik(theta) + penalty(theta)
+    def functions(gate: Callable[[Array], Array]) -> tuple[Function, Function, Function]:
+        """The log-likelihood, objective and score, which read each traced value through a gate."""
+        read = [gate(c) if isinstance(c, jax.core.Tracer) else c for c in parts.consts]
+        both = partial(jax.core.eval_jaxpr, parts.jaxpr, read)
 
-    def by_matrix(linear: Callable[[Array], Array], vector: Array) -> Array:
+        def objective(theta: Array) -> Array:
+            return jnp.add(*both(theta))
+
+        # Forward mode survives the unused branch of a `where`, and costs little for few parameters.
+        slope = jax.jacfwd if layout.size <= _FEW else jax.grad
+        return lambda theta: both(theta)[0], objective, slope(objective)
+
+    def by_matrix(linear: Function, vector: Array) -> Array:
         return jnp.linalg.solve(jax.jacfwd(linear)(vector), vector)
 
-    # Forward mode survives the unused branch of a `where`, and costs little for few parameters.
-    score = jax.jacfwd(objective) if layout.size <= _FEW else jax.grad(objective)
-    first = lax.stop_gradient(_start(data, layout, start))
-    theta = lax.custom_root(
-        score, first, lambda _, at: _climb(objective, score, at, max_iter), by_matrix
+    loglik, objective, score = functions(lax.stop_gradient)
+    reached = _climb(objective, score, first, max_iter)
+    converged = (
+        _is_regular(score, reached, layout.constraints.limited)
+        & jnp.isfinite(loglik(reached))
+        & _indexes_in_range(data, layout, reached)
     )
-    slope, information = score(theta), -jax.jacfwd(score)(theta)
-    basis, move = _whitener(information), PROBE * random_signs(layout.size)
-    regular = is_plain(theta, slope, information, basis) & agrees(
-        move, slope - score(theta + basis @ move), basis
-    )
-    if data.definition.regression and data.definition.regression.firth:
-        basis = _whitener(-jax.hessian(loglik)(theta))
-    entries = partial(_entries, layout)
+    # A failed fit's NaN, times a cotangent of zero, would spoil the gradient that others share.
+    loglik, objective, score = functions(lambda c: jnp.where(converged, c, lax.stop_gradient(c)))
+    theta = lax.custom_root(score, reached, lambda _, at: at, by_matrix)
+    firth = data.definition.regression and data.definition.regression.firth
+    basis = _whitener(-jax.jacfwd(jax.grad(loglik) if firth else score)(theta))
     squares = jnp.sum((jax.jacfwd(entries)(theta) @ basis) ** 2, axis=1)
     errors = jnp.where(layout.estimated, jnp.sqrt(jnp.where(layout.estimated, squares, 1.0)), 0.0)
-    value = loglik(theta)
-    converged = regular & jnp.isfinite(value) & _indexes_in_range(data, layout, theta)
     return Solved(
         TracedValues(layout, entries(theta)),
         TracedValues(layout, jnp.where(converged, errors, jnp.nan)),
-        value,
+        loglik(theta),
         converged,
+    )
+
+
+def _is_regular(score: Function, theta: Array, limited: Mask) -> Array:
+    slope, information = score(theta), -jax.jacfwd(score)(theta)
+    basis, move = _whitener(information), PROBE * random_signs(len(theta))
+    return (
+        is_plain(theta, slope, information, basis)
+        & is_clear_of_limits(basis, limited)
+        & agrees(move, slope - score(theta + basis @ move), basis)
     )
 
 
@@ -198,9 +222,7 @@ def _penalty(data: TracedData, layout: Layout, theta: Array) -> Array:
     return jnp.log(jnp.diagonal(jnp.linalg.cholesky((matrix.T * weights) @ matrix))).sum()
 
 
-def _climb(
-    objective: Callable[[Array], Array], score: Callable[[Array], Array], start: Array, steps: int
-) -> Array:
+def _climb(objective: Function, score: Function, start: Array, steps: int) -> Array:
     settings = np.array(Settings())
 
     def advance(carry: tuple[State, Array]) -> tuple[State, Array]:

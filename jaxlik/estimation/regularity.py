@@ -8,7 +8,7 @@ standard error. So one more score is computed, that far away, and compared with 
 import numpy as np
 import scipy.linalg
 
-from jaxlik.arrays import Floats, Numbers
+from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.optimize.definite import MOST_ELIMINATED
 from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import resolution
@@ -92,7 +92,7 @@ def regular_basis(
         )
 
 
-# These three take one point or many, on the host or in compiled code.
+# These take one point or many, on the host or in compiled code.
 
 
 def inflation_of(information: Numbers, basis: Numbers) -> Numbers:
@@ -107,6 +107,11 @@ def is_plain(theta: Numbers, score: Numbers, information: Numbers, basis: Number
         & (((score[..., None, :] @ basis) ** 2).sum(axis=(-2, -1)) <= _SETTLED)
         & (resolution(theta, information.diagonal(0, -2, -1)) <= (PROBE * AGREEMENT / 3) ** 2)
     )
+
+
+def is_clear_of_limits(basis: Numbers, limited: Mask) -> Numbers:
+    """With a standard error over 100 on a log scale, a probe can land anywhere, and agree."""
+    return ((basis * basis).sum(axis=-1) * limited).max(axis=-1) < 1e4
 
 
 def agrees(move: Numbers, fall: Numbers, basis: Numbers) -> Numbers:

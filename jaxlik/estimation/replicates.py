@@ -31,7 +31,8 @@ class Tile:
     def in_bulk(self, free: Mask | None = None) -> Estimates:
         """The refits in the `free` coordinates, as far as the batch can settle them."""
         solution, count = self.solution, len(self.values)
-        if solution.estimate.status is not Status.CONVERGED:
+        whole = solution.problem.definition.whole and self.field == solution.problem.wiring.weights
+        if solution.estimate.status is not Status.CONVERGED or whole:  # that has read its weights
             return Estimates.invalid(count, len(solution.start))
         problem, starts = solution.problem, np.tile(solution.estimate.theta, (count, 1))
         return settle(

@@ -21,7 +21,7 @@ MOST_DENSE = 1000  # with more parameters, first-order methods leave the informa
 MOST_FOR_A_MATRIX = 12_000  # parameters; a matrix of so many takes over a gigabyte
 MOST_PARAMETERS = 200_000
 
-_STEPS = {"newton": 2000, "scoring": 2000, "bfgs": 5000, "lbfgs": 20_000}
+_STEPS = {"newton": 2000, "scoring": 2000, "em": 10_000, "bfgs": 5000, "lbfgs": 20_000}
 _OPTAX_STEPS = 20_000
 _ROUNDS = 30
 _LEG = 500  # L-BFGS steps between rescalings; BFGS gets ten for each parameter
@@ -73,7 +73,9 @@ class Workload:
     information_cost: float = 1.0  # in passes that give the score alone
     unimodal: bool = False  # a second path would end where the first did
     subsample: Callable[[int], Objective] | None = None
-    scoring: Objective | None = None  # the objective, with its expected information
+    scoring: Objective | None = (
+        None  # the objective, with its expected or its complete-data information
+    )
 
     @property
     def large(self) -> bool:
@@ -84,7 +86,7 @@ def search(objective: Objective, start: Floats, options: Options, workload: Work
     """The run's expansion is exact, and has the information unless the options defer it."""
     if options.name == "newton":
         return _newton(objective, start, options.steps, workload)
-    if options.name == "scoring":
+    if options.name in ("scoring", "em"):
         assert workload.scoring is not None
         run = loop.newton(workload.scoring, start, options.steps, Settings(TOLERANCE / 100))
         return replace(run, expansion=objective.expand(run.theta, True))

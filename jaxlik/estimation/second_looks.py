@@ -70,7 +70,11 @@ def _along_the_edge(
     solve_from: Callable[[Floats, Floats], Estimate],
 ) -> Estimate:
     """A climb jams at an edge that slants, as in a log-binomial model. A fading barrier slides."""
-    if not 1 < len(start) <= MOST_DENSE or (barrier := barrier_of(target.density)) is None:
+    if (
+        not 1 < len(start) <= MOST_DENSE
+        or target.problem.definition.whole
+        or (barrier := barrier_of(target.density)) is None
+    ):
         return estimate
     theta = start
     for weight in 10.0 ** np.arange(-2, -12, -1):

@@ -15,6 +15,7 @@ from jaxlik.estimation.regularity import (
     WELL_CONDITIONED,
     agrees,
     inflation_of,
+    is_clear_of_limits,
     is_plain,
     random_signs,
     whiteners,
@@ -119,6 +120,7 @@ def settle(
     with np.errstate(all="ignore"):
         basis = whiteners(information)
         plain = flat & is_plain(theta, np.zeros_like(theta), information, basis)
+        plain &= is_clear_of_limits(basis, constraints.limited)
         regular = plain & climb.agrees[ids] & (inflation_of(information, basis) < WELL_CONDITIONED)
         some, move = np.flatnonzero(plain & ~regular), PROBE * random_signs(size) * free
         probe = objectives.at(theta[some] + basis[some] @ move, ids[some], free)

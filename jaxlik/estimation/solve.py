@@ -16,7 +16,7 @@ from jaxlik.estimation.diagnosis import Diagnosis
 from jaxlik.estimation.estimate import Estimate, Spread, Status, verdict
 from jaxlik.estimation.flatness import negligible
 from jaxlik.estimation.limits import may_be_noise
-from jaxlik.estimation.regularity import decrement_of, regular_basis
+from jaxlik.estimation.regularity import decrement_of, is_clear_of_limits, regular_basis
 from jaxlik.estimation.search import MOST_DENSE, MOST_FOR_A_MATRIX, Options, Workload, search
 from jaxlik.optimize import loop
 from jaxlik.optimize.loop import Run
@@ -46,8 +46,10 @@ def solve(
 
     def judge(run: Run) -> Estimate:
         basis = regular_basis(objective, run.theta, run.expansion, run.before)
-        if basis is not None and not may_be_noise(
-            objective, run.theta, start, basis, constraints.noisy
+        if (
+            basis is not None
+            and is_clear_of_limits(basis, constraints.limited)
+            and not may_be_noise(objective, run.theta, start, basis, constraints.noisy)
         ):
             return verdict(run, Status.CONVERGED, Spread(basis, np.zeros((size, 0))))
         steps = options.steps

@@ -34,7 +34,8 @@ def lay_out(
         start = _coefficients(name, spec, design)
         specs[name] = Value(Transform(start.shape), start)
         labels[name] = [f"{name}.{column}" for column in design.names]
-        if spec.main and not (definition.levels and not spec.absorbed):  # not one for each level
+        several = sum(isinstance(s, Linear) and s.main for s in definition.specs.values()) > 1
+        if spec.main and not (several or (definition.levels and not spec.absorbed)):
             labels[name] = [f"Q({c!r})" if c in definition.specs else c for c in design.names]
     log_links = [
         n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
@@ -42,7 +43,7 @@ def lay_out(
     layout = Layout(specs, labels, log_links)
     if definition.regression is None or not columns:
         return layout
-    rows = len(columns[str(definition.response)])
+    rows = len(next(iter(columns.values())))
     constants = {name: constant_of(design, rows) for name, (design, _) in designs.items()}
     offsets = {name: offset for name, (_, offset) in designs.items()}
     entries = typical_entries(definition, layout, constants, columns, offsets, weights)
@@ -65,7 +66,7 @@ def typical_entries(
     assert definition.regression is not None
     typical, fits = (
         definition.regression.typical(columns),
-        columns[str(definition.response)].shape[:-1],
+        next(iter(columns.values())).shape[:-1],
     )
     entries = np.empty((*fits, len(layout.labels)))
     with np.errstate(all="ignore"):
@@ -81,12 +82,16 @@ def typical_entries(
                     ]
                 )
             else:
-                value = np.asarray(typical.get(name, np.nan), float)
-                value = value[..., None] if not spec.start.ndim else value
-                admitted = np.isfinite(spec.transform.unconstrain(value)).all(
-                    axis=-1, keepdims=True
-                )
-                value = np.where(admitted, value, spec.start)
+                declared = spec.transform.entries(spec.start)
+                value = np.asarray(typical.get(name, declared), float)
+                value = value[..., None] if name in typical and not spec.start.ndim else value
+                if spec.transform.elementwise or value.ndim > 1:
+                    admitted = np.isfinite(spec.transform.unconstrain(value)).all(
+                        axis=-1, keepdims=True
+                    )
+                else:
+                    admitted = spec.transform.admits(spec.transform.from_entries(value))
+                value = np.where(admitted, value, declared)
             entries[..., layout.blocks[name].labelled] = value
     return entries
 

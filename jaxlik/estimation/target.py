@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.source import subsample
 from jaxlik.errors import DataError, ModelError
-from jaxlik.estimation.definition import TRIALS
+from jaxlik.estimation.definition import TRIALS, LatentValues
 from jaxlik.estimation.estimate import Estimate, no_spread
 from jaxlik.estimation.firth import Firth
 from jaxlik.estimation.problem import Problem
@@ -29,7 +29,7 @@ class Target:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, penalty = problem, problem.definition.penalty
-        self.density = problem.over_rows("The density", problem.definition.density)
+        self.density = problem.likelihood()
         self.likelihood = self._prepared(self.density)
         self.penalty = penalty and of_parameters(
             "The penalty", penalty, problem.layout, partial(one_number, "The penalty")
@@ -46,7 +46,23 @@ class Target:
                 self._counts(problem.rows.weights),
             )
         self.objective = self.penalized(self.likelihood, 1.0)
+        self._latent: dict[bytes, LatentValues] = {}
         self._witness: tuple[Floats, bool, float, Floats] | None = None
+
+    @cached_property
+    def by_unit(self) -> Likelihood:
+        """Its terms' slopes are the scores of the rows, or of the groups."""
+        build = self.problem.definition.by_unit
+        return build(self.problem) if build else self.likelihood
+
+    def latent(self, theta: Floats) -> LatentValues:
+        if theta.tobytes() not in self._latent:
+            self.verify_density()
+            assert self.problem.definition.latent is not None
+            self._latent[theta.tobytes()] = self.problem.definition.latent.solve(
+                self.problem, theta
+            )
+        return self._latent[theta.tobytes()]
 
     def _prepared(self, likelihood: Likelihood) -> Likelihood:
         large = self.problem.source.count > 50_000 and not likelihood.plan.joint
@@ -99,8 +115,11 @@ class Target:
 
     def on(self, problem: Problem) -> "Target":
         """The same frozen functions on other values of the same fields."""
+        if problem.definition.whole:  # it has worked out what it needs from the old values
+            return Target(problem)
         target = copy.copy(self)
         target.problem, target._witness = problem, None
+        target.__dict__.pop("by_unit", None)
         target.density = target.likelihood = self.density.on(problem.source, problem.wiring.weights)
         target.firth = self.firth and self.firth.with_counts(target._counts(problem.rows.weights))
         target.objective = target.penalized(target.likelihood, 1.0)
@@ -126,6 +145,7 @@ class Target:
     def seal(self) -> None:
         """Keep the latest pass as a fingerprint of the data. It costs nothing more."""
         self._witness = self.likelihood.latest
+        self.problem.rows.table.origin.seal()
 
     def verify(self) -> None:
         """Refuse to go on if the caller has changed an array that was too large to copy."""
@@ -145,7 +165,7 @@ class Target:
 
     def verify_functions(self) -> None:
         """Refuse to trace the user's functions anew if what they read has changed."""
-        now = self.problem.over_rows("The density", self.problem.definition.density)
+        now = self.problem.likelihood()
         same = self.density.plan.graph.guarded == now.plan.graph.guarded
         if not (
             same

@@ -86,8 +86,8 @@ class _Mixed:
             raise ModelError(
                 f"Cannot evaluate {expression!r} on a traced column, which takes arithmetic and "
                 "np. functions "
-                f"only ({error}). Close over that column, or pass its design as a matrix."
-            ) from None
+                "only. Close over that column, or pass its design as a matrix."
+            ) from error
 
 
 def traced_data(definition: Definition, data: Any, weights: Any) -> TracedData:
@@ -96,7 +96,7 @@ def traced_data(definition: Definition, data: Any, weights: Any) -> TracedData:
     if regression and regression.levels:
         if mixed.is_traced(str(definition.response)):
             raise ModelError("The levels of a traced response cannot be known. Close over it.")
-        definition = regression.with_levels(regression.levels_in(table))
+        definition = regression.with_state(regression.state_in(table))
     parsed = parse_formulas(definition, table, None, [weights] if isinstance(weights, str) else [])
     columns = _columns(definition, mixed)
     values = {

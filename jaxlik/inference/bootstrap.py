@@ -131,13 +131,8 @@ def bootstrap(
     solution.target.verify()
     require_estimate(solution)
     clusters = solution.covariance.clusters if cluster is None else read_clusters(solution, cluster)
-    kind = kind or (
-        "parametric"
-        if solution.problem.definition.joint
-        else "row"
-        if clusters is None
-        else "cluster"
-    )
+    dependent = solution.problem.definition.joint or solution.problem.definition.dependent
+    kind = kind or ("parametric" if dependent else "row" if clusters is None else "cluster")
     if kind not in _KINDS:
         raise ModelError(unknown("kind of bootstrap", kind, _KINDS))
     if (kind == "cluster") != (clusters is not None) and (kind == "cluster" or cluster is not None):
@@ -146,9 +141,9 @@ def bootstrap(
         varied = repeatable(solution)
         draw = sampler(varied, seed)
         field = varied.problem.wiring.columns[str(varied.problem.definition.response)]
-    elif solution.problem.definition.joint:
+    elif dependent:
         raise ModelError(
-            "The rows of a joint density depend on each other, so they cannot be resampled. Use "
+            "The rows of this model depend on each other, so they cannot be resampled. Use "
             "kind='parametric'."
         )
     else:
@@ -228,7 +223,7 @@ def _unit_influence(
     solution.target.verify()
     rows, likelihood, theta = (
         solution.problem.rows,
-        solution.target.likelihood,
+        solution.target.by_unit,
         solution.estimate.theta,
     )
     if clusters is None and rows.weights is not None and not rows.sampling:

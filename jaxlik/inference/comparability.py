@@ -44,8 +44,27 @@ def require_same_data(first: Solution, second: Solution) -> None:
     second.target.verify()
 
     def same(mine: str, theirs: str) -> bool:
-        return np.array_equal(small.column(mine), large.column(theirs))
+        return np.array_equal(small.column(mine), large.column(theirs), equal_nan=True)
 
+    kinds = [
+        (
+            p.definition.reml and p.designs[str(p.main)].names,
+            p.definition.latent is not None
+            and p.definition.latent.kind == "baseline"
+            and p.definition.latent.keys,
+            p.definition.system and p.sample_size,
+        )
+        for p in (small, large)
+    ]
+    if kinds[0][0] != kinds[1][0]:
+        raise ModelError(
+            "A REML fit can be compared only with another that has the same fixed effects."
+        )
+    if kinds[0][1] != kinds[1][1] or (kinds[0][2] and kinds[1][2] and kinds[0] != kinds[1]):
+        raise ModelError(
+            "The two likelihoods are conditional on different things: strata, a baseline or a "
+            "diffuse start."
+        )
     schemes = [
         {name: None if isinstance(value, str) else value for name, value in r.censoring.items()}
         for problem in (small, large)

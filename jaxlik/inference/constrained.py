@@ -1,6 +1,6 @@
 """The maximum under constraints: some coordinates held, or some functions set to values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
@@ -41,8 +41,19 @@ def require_supremum(what: str, estimate: Estimate) -> None:
         )
 
 
-def require_likelihood(solution: Solution) -> None:
-    """Whether ratios to this fit's maximum have their usual distribution."""
+def require_likelihood(solution: Solution, positions: Iterable[int] | None = None) -> None:
+    """Whether ratios to this fit's maximum have their usual distribution.
+
+    `positions` are those of the labels that the ratio is about, if they are known.
+    """
+    layout, main = solution.problem.layout, str(solution.problem.main)
+    if solution.problem.definition.reml and (
+        positions is None or not set(layout.positions(main)).isdisjoint(positions)
+    ):
+        raise ModelError(
+            "A REML likelihood cannot compare fixed effects. Use Wald methods, or fit without "
+            "reml=True."
+        )
     solution.target.verify()
     require_supremum("The fit", solution.estimate)
     require_true_likelihood(solution.problem)

@@ -101,7 +101,7 @@ def _root(solution: Solution, kind: str, clusters: Indices | None) -> Floats:
         target.verify_density()
         matrix = basis.T @ expected_likelihood(solution.problem).along(theta, basis)
     else:
-        matrix = score_variance(solution, target.likelihood, theta, basis, clusters)
+        matrix = score_variance(solution, target.by_unit, theta, basis, clusters)
     if kind != "sandwich" and target.penalty:
         matrix = matrix + basis.T @ target.penalty.along(theta, basis)
     if not np.isfinite(matrix).all():
@@ -140,6 +140,10 @@ def unit_scores(
     """Each cluster's weighted score, in a basis."""
     require_contributions(likelihood)
     count, weights = len(clusters), solution.problem.rows.weights
+    if solution.problem.definition.dependent:
+        raise ModelError(
+            "With random effects, the groups are the clusters. Use with_cov('sandwich')."
+        )
     if likelihood.plan.joint and likelihood.plan.graph.types[
         likelihood.plan.graph.output
     ].shape != (count,):

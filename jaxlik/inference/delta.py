@@ -73,7 +73,10 @@ def traced(function: Callable[[Any], Any], layout: Layout) -> Likelihood:
 
 
 def derive(solution: Solution, function: Callable[[Any], Any]) -> Derived:
-    compiled = traced(function, solution.problem.layout)
+    return at_estimate(solution, traced(function, solution.problem.layout))
+
+
+def at_estimate(solution: Solution, compiled: Likelihood) -> Derived:
     value, jacobian = compiled.linearize(solution.estimate.theta)
     root = covariance_root(solution, jacobian.reshape(value.size, -1))
     se = np.where(np.isfinite(value), standard_errors(root).reshape(value.shape), np.nan)

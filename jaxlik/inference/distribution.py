@@ -7,13 +7,11 @@ import numpy as np
 from jax import Array
 
 from jaxlik.errors import ModelError
-from jaxlik.estimation.definition import RowFunction
+from jaxlik.estimation.definition import AT, RowFunction
 from jaxlik.estimation.problem import Problem
 from jaxlik.families.inversion import invert
 from jaxlik.record import replaced
 from jaxlik.special import Pair, log1mexp
-
-AT = "(at)"  # the column that holds the value, or the probability, at which to evaluate
 
 
 def at_value(problem: Problem, function: RowFunction) -> RowFunction:
@@ -42,8 +40,10 @@ def _require_order(problem: Problem, purpose: str) -> None:
 
 def logsf_of(problem: Problem) -> RowFunction:
     _require_order(problem, "survival")
+    if problem.definition.logsf:
+        return problem.definition.logsf
     logcdf = logcdf_of(problem, "survival")
-    return problem.definition.logsf or (lambda p, d: log1mexp(logcdf(p, d)))
+    return lambda p, d: log1mexp(logcdf(p, d))
 
 
 def density_of(problem: Problem) -> RowFunction:

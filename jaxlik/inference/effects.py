@@ -21,6 +21,7 @@ from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value
+from jaxlik.inference.latent import under
 from jaxlik.inference.prediction import COLUMNS
 from jaxlik.progress import progress
 from jaxlik.record import replaced
@@ -52,7 +53,8 @@ def marginal_effects(solution: Solution, level: float) -> pd.DataFrame:
     solution.target.verify_functions()
     problem, density = solution.problem, solution.problem.definition.density
     if not (levels := problem.definition.levels):
-        return _table(solution, problem.definition.require("marginal effects", "mean"), level)
+        mean = problem.definition.require("marginal effects", "mean")
+        return _table(solution, mean, level)
 
     def chance(code: Floats, p: Any, d: Any) -> Any:
         return jnp.exp(
@@ -71,6 +73,7 @@ def marginal_effects(solution: Solution, level: float) -> pd.DataFrame:
 
 def _table(solution: Solution, mean: RowFunction, level: float) -> pd.DataFrame:
     problem, table = solution.problem, solution.table()
+    mean = under(problem, mean, "average") if problem.definition.dependent else mean
     attachment = attach(problem, mean, table)
     variables = [
         name for name in attachment.covariates(table) if name != problem.definition.response

@@ -18,10 +18,10 @@ class Evaluation:
         self, definition: Definition, params: Any, data: Any, weights: Any, missing: str
     ) -> None:
         # A fit's coefficients mean something only with the levels and knots that it learned.
-        like, levels = (params._designs, params._levels) if isinstance(params, Values) else ((), ())
+        like, state = (params._designs, params._state) if isinstance(params, Values) else ((), ())
         for design in like:
             refuse_column_statistics(design.formula)
-        problem = bind(*weighted(definition, data, weights), missing, like=like, levels=levels)
+        problem = bind(*weighted(definition, data, weights), missing, like=like, state=state)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem
@@ -37,15 +37,17 @@ class Evaluation:
             raise ModelError(
                 f"{self.labels[i]!r} cannot be {self.point[i]}: its range is {low[i]} to {high[i]}."
             )
-        self.likelihood = problem.over_rows("The density", problem.definition.density, natural=True)
-        refuse_mistakes(problem, self.likelihood, self.point)
+        self.likelihood = problem.likelihood(natural=True)
+        refuse_mistakes(
+            problem, self.likelihood, layout.start() if definition.whole else self.point
+        )
 
     def _weighted_rows(self, values: np.ndarray, labels: list[str] | None = None) -> Any:
         if values.ndim == (labels is not None):
             raise ModelError(
                 "per_row needs a joint density that returns its contributions, not their total."
             )
-        weights = self.problem.rows.weights
+        weights = None if self.problem.definition.whole else self.problem.rows.weights
         return self.problem.rows.table.aligned(
             values if weights is None else (values.T * weights).T, labels
         )

@@ -19,7 +19,7 @@ _FEWEST_REFITS = 16
 def influence(solution: Solution) -> pd.DataFrame:
     """First-order values miss a row of high leverage, so the largest are replaced by refits."""
     solution.target.verify()
-    problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.likelihood
+    problem, estimate, likelihood = solution.problem, solution.estimate, solution.target.by_unit
     require_contributions(likelihood)
     root, unsound = estimate.spread.of(problem.layout.jacobian(estimate.theta))
     if not root.size:
@@ -28,7 +28,7 @@ def influence(solution: Solution) -> pd.DataFrame:
     if problem.rows.sampling and problem.rows.weights is not None:
         scores = scores * problem.rows.weights[:, None]
     shifts, distance = np.where(unsound, np.nan, scores @ root.T), np.mean(scores**2, axis=1)
-    if estimate.status is Status.CONVERGED and not problem.definition.joint and len(scores) > 1:
+    if estimate.status is Status.CONVERGED and not problem.definition.at_once and len(scores) > 1:
         rows = np.argsort(-distance)[: max(_ROWS_REFITTED // len(scores), _FEWEST_REFITS)]
         thetas = _without_each(solution, rows)
         shifts[rows] = problem.layout.entries(estimate.theta) - problem.layout.entries_of_many(

@@ -17,11 +17,16 @@ def family_limits(small: Problem, large: Problem) -> list[str]:
         raise ModelError(
             "Each of Firth's fits has a penalty of its own. Use full.test(..., method='lr')."
         )
+    spreads = _further_effects(small, large)
     if not (inner and outer):
-        return []
+        return spreads
+    if any(step[0] == "mixed" for step in outer.law.steps) and inner.law.steps != outer.law.steps:
+        raise ModelError(
+            "A test of the number of components has no standard distribution. Compare their BIC."
+        )
     roots = inner.law.root, outer.law.root
     if roots[0] != roots[1] and not (inner.law.recipe and outer.law.recipe):
-        return []  # a user's density cannot be told from another
+        return spreads  # a user's density cannot be told from another
     steps, more = ([s for s in r.law.steps if s[0] != "fixed"] for r in (inner, outer))
     held, also_held = (
         {i for s in r.law.steps if s[0] == "fixed" for i in s[1].items()} for r in (inner, outer)
@@ -42,11 +47,36 @@ def family_limits(small: Problem, large: Problem) -> list[str]:
                 f"The null has {name!r} at its limit, so the full model must estimate it as one "
                 "number. Compare their AIC."
             )
-    return limits
+    return limits + spreads
+
+
+def _further_effects(small: Problem, large: Problem) -> list[str]:
+    """The standard deviations of the random effects that the null lacks."""
+    inner, outer = (
+        {
+            label
+            for name, block in p.layout.blocks.items()
+            if name.endswith(".sd") and p.definition.dependent
+            for label in block.labels
+        }
+        for p in (small, large)
+    )
+    if not inner <= outer:
+        raise ModelError(
+            "The null is not nested in the full model, which lacks "
+            f"{listing(sorted(inner - outer))}."
+        )
+    return sorted(outer - inner)
 
 
 def require_nested_predictors(small: Problem, large: Problem) -> None:
     """A predictor that both models have must keep its link, and span less in the null."""
+    if small.definition.system and (
+        absent := [n for n in small.layout.labels if "[L" in n and n not in large.layout.position]
+    ):
+        raise ModelError(
+            f"The null is not nested in the full model, which lacks {listing(absent)}."
+        )
     for name in small.designs.keys() & (large.layout.blocks.keys() - large.designs.keys()):
         if len(small.designs[name].names) > len(large.layout.blocks[name].labels):
             raise ModelError(
@@ -54,7 +84,7 @@ def require_nested_predictors(small: Problem, large: Problem) -> None:
             )
     pairs = {name: name for name in small.designs.keys() & large.designs.keys()}
     regressions = [r for p in (small, large) if (r := p.definition.regression)]
-    if len(regressions) == 2:
+    if len(regressions) == 2 and small.main and large.main:
         pairs[str(small.main)] = str(large.main)
     for name, other in pairs.items():
         specs = small.definition.specs[name], large.definition.specs[other]

@@ -12,11 +12,12 @@ from jaxlik.data.lifetimes import product_limit
 from jaxlik.data.table import Origin, Table
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.attaching import attach
-from jaxlik.estimation.definition import ENTRY, STOP, UPPER
+from jaxlik.estimation.definition import AT, ENTRY, STOP, UPPER
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
-from jaxlik.inference.distribution import AT, at_value, density_of, logsf_of
+from jaxlik.inference.distribution import at_value, density_of, logsf_of
 from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.inference.latent import at_modes, under
 from jaxlik.inference.prediction import evaluate
 from jaxlik.inference.residuals import residuals
 
@@ -33,6 +34,7 @@ def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
     solution.target.verify_functions()
     problem, table = solution.problem, solution.table()
     mean = problem.definition.require("a fitted curve", "mean", "response")
+    mean = under(problem, mean, "average") if problem.definition.dependent else mean
     attachment = attach(problem, mean, table)
     if x not in (names := attachment.columns(table)):
         raise ModelError(unknown("variable of the mean called", x, names))
@@ -70,9 +72,15 @@ def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
         grid = grid.assigned(name, along if name == x else typical)
     curve = evaluate(solution, mean, grid, critical_value(level, solution.covariance.dof))[1]
     theta = solution.estimate.theta
-    observed = residuals(solution, "response") + attachment.on(table).values(
-        theta
-    )  # per trial, if there are trials
+    fitted = (
+        at_modes(solution)
+        .over_rows("The mean", problem.definition.require("a fitted curve", "mean"))
+        .values(theta)
+    )
+    observed = residuals(solution, "response") + fitted  # per trial, if there are trials
+    observed = (
+        problem.column(str(problem.definition.response)) if problem.definition.system else observed
+    )
     points = pd.DataFrame({"x": table[x] if codes is None else codes.codes, "y": observed})
     return plotting.curve(
         ax,
@@ -91,8 +99,8 @@ def plot_density(solution: Solution, level: float, ax: Any) -> Any:
     """
     solution.target.verify_functions()
     problem, table, theta = solution.problem, solution.table(), solution.estimate.theta
-    if problem.definition.joint:
-        raise ModelError("A joint model has no density for one row. Pass x= for its fitted curve.")
+    if problem.definition.at_once:
+        raise ModelError("This model has no density for one row. Pass x= for its fitted curve.")
     columns = list(problem.wiring.columns)
     if problem.definition.response is None and len(columns) == 1:
         problem = replace(problem, definition=replace(problem.definition, response=columns[0]))

@@ -1,5 +1,6 @@
 """Any function of a row and the parameters, with its standard error and interval."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,18 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import Column, as_factor
+from jaxlik.data.expressions import columns_read
 from jaxlik.data.table import Table, read_table
 from jaxlik.errors import DataError, ModelError, listing, unknown
 from jaxlik.estimation.attaching import attach
-from jaxlik.estimation.definition import RowFunction
+from jaxlik.estimation.definition import AT, RowFunction, latent_name
 from jaxlik.estimation.estimate import SHARE
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
+from jaxlik.inference import latent
 from jaxlik.inference.distribution import (
-    AT,
     at_value,
     density_of,
     logcdf_of,
@@ -29,23 +31,29 @@ from jaxlik.inference.distribution import (
 from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.parameters.links import LINKS, Link
 from jaxlik.parameters.specs import Linear
+from jaxlik.record import UnknownName
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
 _NEED_A_VALUE = ("quantile", "survival", "probability")
 
 
-def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> pd.DataFrame:
+def predict(
+    solution: Solution, new: Any, what: Any, at: Any, level: float, effects: str = "modes"
+) -> pd.DataFrame:
     problem, table = solution.problem, _table(solution, new)
     if levels := problem.definition.levels:
         names = {str(each): each for each in levels}
         if what == "link" and len(problem.mains) > 1:
-            links = {names[n]: partial(_parameter, n, True) for n in problem.mains}
+            links = {names[n]: partial(_parameter, problem, n, True) for n in problem.mains}
             return pd.concat(
-                {k: predict(solution, new, f, at, level) for k, f in links.items()}, axis=1
+                {k: predict(solution, new, f, at, level, effects) for k, f in links.items()}, axis=1
             )
         if what in ("mean", "probability") and at is None:
             return pd.concat(
-                {k: predict(solution, new, "probability", [k] * len(table), level) for k in levels},
+                {
+                    k: predict(solution, new, "probability", [k] * len(table), level, effects)
+                    for k in levels
+                },
                 axis=1,
             )
         if what in problem.mains and what in names and at is None:
@@ -67,7 +75,14 @@ def predict(solution: Solution, new: Any, what: Any, at: Any, level: float) -> p
         if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
             raise ModelError("A quantile is at a probability between 0 and 1.")
     function, low, high = _function(problem, what)
-    reach = critical_value(level, solution.covariance.dof)
+    if what == "quantile" and effects == "average":
+        raise ModelError(
+            "An average of quantiles is no quantile. Predict 'survival' at several values."
+        )
+    function, reach = (
+        latent.under(problem, function, effects),
+        critical_value(level, solution.covariance.dof),
+    )
     table, values = evaluate(solution, function, table, reach)
     if np.isfinite([low, high]).any():
         values[:, 2:] = np.transpose(
@@ -102,7 +117,7 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
     """What to evaluate, and the range that its limits must keep to."""
     definition, whole_line = problem.definition, (-np.inf, np.inf)
     if callable(what):
-        return what, *whole_line
+        return lambda p, d: what(definition.view(p, d), d), *whole_line
     if what == "mean":
         return definition.require("predicting the mean", "mean"), *whole_line
     if what == "quantile":
@@ -128,7 +143,7 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
                 "what='link' needs a main predictor. For one of several, pass lambda p, d: "
                 "p.raw.name."
             )
-        return lambda p, d: p.raw[problem.main], *whole_line
+        return partial(_parameter, problem, problem.main, True), *whole_line
     if what not in definition.specs:
         raise ModelError(
             unknown(
@@ -139,7 +154,9 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
         float(np.min(limit[problem.layout.blocks[what].labelled], initial=np.inf))
         for limit in problem.layout.limits
     )
-    return lambda p, d: p[what], *(whole_line if what in problem.designs else (low, high))
+    return partial(_parameter, problem, what, False), *(
+        whole_line if what in problem.designs else (low, high)
+    )
 
 
 def evaluate(
@@ -147,7 +164,16 @@ def evaluate(
 ) -> tuple[Table, Floats]:
     """The rows that have what the function needs, and `COLUMNS` for each."""
     problem = solution.problem
-    attachment = attach(problem, function, table)
+    hidden, rows = problem.definition.latent, None
+    attachment = attach(
+        problem,
+        function,
+        latent.with_values(table, np.zeros((len(table), hidden.size))) if hidden else table,
+    )
+    if hidden and latent_name(0) in attachment.readings:
+        table, rows = _located(
+            solution, table, [name for name in attachment.columns(table) if name in table.names]
+        )
     if not len(table := attachment.complete(table)):
         if not len(table.origin):
             raise DataError("The data have no rows.")
@@ -162,8 +188,17 @@ def evaluate(
             )
     # A predictor's own value gets its limits on the link scale.
     for name in attachment.predictors if len(attachment.predictors) == 1 else ():
-        if traced(partial(_parameter, name, False)).plan.graph == likelihood.plan.graph:
-            likelihood, link = traced(partial(_parameter, name, True)), _link(problem, name)
+        with suppress(
+            UnknownName
+        ):  # with its effects, the parameter may read more than the function
+            if (
+                traced(partial(_parameter, problem, name, False)).plan.graph
+                == likelihood.plan.graph
+            ):
+                function, link = partial(_parameter, problem, name, True), _link(problem, name)
+                likelihood = traced(function)
+    if rows is not None:
+        return table, latent.conditional(solution, traced, function, link, rows, reach)
     regular, weak, at_limit = solution.spread
     basis = np.column_stack([regular, weak, np.eye(len(regular))[:, at_limit] * 1e100])
     firm = np.arange(basis.shape[1]) < regular.shape[1]
@@ -175,7 +210,30 @@ def evaluate(
     ) if values.ndim == 1 else values
 
 
-def _parameter(name: str, raw: bool, p: Any, _: Any) -> Any:
+def _located(solution: Solution, table: Table, names: list[str]) -> tuple[Table, Indices]:
+    """The complete rows that have latent values, with those values, and their places."""
+    hidden = solution.problem.definition.latent
+    assert hidden is not None
+    if absent := [key for key in hidden.keys if not columns_read(key, table)]:
+        advice = " For a new group, pass effects='zero' or effects='average'." * (
+            hidden.kind == "effects"
+        )
+        raise DataError(f"There is no column {listing(absent)}.{advice}")
+    table = table.complete(
+        [
+            *names,
+            *(name for key in hidden.keys for name in columns_read(key, table)),
+            *[AT] * (AT in table.names),
+        ]
+    )
+    rows = hidden.locate(solution.latent.keys, table) if len(table) else np.zeros(0, np.intp)
+    return latent.with_values(
+        table.subset(rows >= 0), solution.latent.values[rows[rows >= 0]]
+    ), rows[rows >= 0]
+
+
+def _parameter(problem: Problem, name: str, raw: bool, p: Any, d: Any) -> Any:
+    p = problem.definition.view(p, d)
     return (p.raw if raw else p)[name]
 
 
@@ -226,3 +284,11 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
         )
     columns = ["estimate", "lower", "upper"]
     return _as_levels(problem, table.aligned(np.column_stack([median, *limits]), columns), columns)
+
+
+def membership(solution: Solution, new: Any) -> pd.DataFrame:
+    if not (functions := solution.problem.definition.memberships):
+        raise ModelError("Only a mixture has components to be a member of.")
+    results = [evaluate(solution, function, _table(solution, new), 0.0) for function in functions]
+    chances = np.column_stack([values[:, 0] for _, values in results])
+    return results[0][0].aligned(chances, [f"c{k}" for k in range(len(results))])

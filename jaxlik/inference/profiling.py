@@ -123,9 +123,14 @@ def _expand_all(solution: Solution, thetas: Floats) -> list[Floats]:
     return list(target.many(min(2 * thetas.shape[1], _AT_ONCE)).at(thetas, np.arange(len(thetas))))
 
 
-def profile_limits(solution: Solution, paths: Sequence[Path | None], level: float) -> Floats:
+def profile_limits(
+    solution: Solution,
+    paths: Sequence[Path | None],
+    level: float,
+    positions: Sequence[int] | None = None,
+) -> Floats:
     """Paths by the two ends, on the natural scale."""
-    require_likelihood(solution)
+    require_likelihood(solution, positions)
     reach, limits = critical_value(level), np.full((len(paths), 2), np.nan)
     with progress(len(paths), "Profiling") as bar, np.errstate(all="ignore"):
         ends = [

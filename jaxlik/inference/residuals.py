@@ -9,6 +9,7 @@ import scipy.special
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.fitting import Solution
+from jaxlik.inference.latent import at_modes
 from jaxlik.record import replaced
 
 _NEEDS = {
@@ -27,14 +28,16 @@ def residuals(solution: Solution, kind: str, seed: int = 0) -> Floats:
         return _quantile_residuals(solution, seed)
     if kind not in available:
         raise ModelError(f"{kind.capitalize()} residuals need {_NEEDS[kind]}.")
-    return solution.problem.over_rows("The residual", available[kind]).values(
-        solution.estimate.theta
+    return (
+        at_modes(solution)
+        .over_rows("The residual", available[kind])
+        .values(solution.estimate.theta)
     )
 
 
 def _quantile_residuals(solution: Solution, seed: int) -> Floats:
     """Standard normal if the model is right. Of a count or a censored row, it is a draw."""
-    problem, theta = solution.problem, solution.estimate.theta
+    problem, theta = at_modes(solution), solution.estimate.theta
     logcdf = problem.definition.require("quantile residuals", "logcdf", "response")
     response = str(problem.definition.response)
 

@@ -45,13 +45,14 @@ class _AtNull:
                 layout.jacobian(theta).toarray()[layout.estimated],
             )
             self.basis /= np.abs(self.basis).max(axis=0)
-            self.likelihood = problem.over_rows(
-                "The density", problem.definition.density, natural=True
-            )
+            self.likelihood = problem.likelihood(natural=True)
             penalty = problem.definition.penalty
             self.penalty = penalty and of_parameters(
                 "The penalty", penalty, layout, partial(one_number, "The penalty"), True
             )
+        self.by_unit = self.likelihood
+        if problem.definition.by_unit and not self.natural:
+            self.by_unit = target.by_unit
         function = (
             of_parameters("The hypothesis", hypothesis.function, layout, jnp.ravel, self.natural)
             if hypothesis.values is None
@@ -69,7 +70,7 @@ class _AtNull:
 
     def information(self, kind: str) -> Floats:
         if kind == "opg":
-            matrix = score_variance(self.solution, self.likelihood, self.point, self.basis, None)
+            matrix = score_variance(self.solution, self.by_unit, self.point, self.basis, None)
         else:
             if kind == "expected":
                 self.solution.target.verify_density()
@@ -91,7 +92,7 @@ class _AtNull:
         yield "observed" if kind == "sandwich" else kind
         if has_expectation(self.solution.problem):
             yield "expected"
-        if self.likelihood.by_row and not self.solution.problem.rows.sampling:
+        if self.by_unit.by_row and not self.solution.problem.rows.sampling:
             yield "opg"
 
 
@@ -128,7 +129,7 @@ def score_test(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> Te
     step = spread @ (at.score @ root)  # what one Newton step would do to the constraints
     if covariance.kind == "sandwich":
         values, vectors = np.linalg.eigh(
-            score_variance(solution, at.likelihood, at.point, at.basis @ root, covariance.clusters)
+            score_variance(solution, at.by_unit, at.point, at.basis @ root, covariance.clusters)
         )
         spread = spread @ vectors * np.sqrt(np.maximum(values, 0))
     whitening = independent_constraints(spread * np.sqrt(covariance.inflation))

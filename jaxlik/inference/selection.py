@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxlik.data.formula import Formula, Term
 from jaxlik.errors import ModelError, unknown
-from jaxlik.estimation import fitting
+from jaxlik.estimation import refinement
 from jaxlik.estimation.binding import assemble, readings_of
 from jaxlik.estimation.estimate import Estimate
 from jaxlik.estimation.fitting import Solution
@@ -93,7 +93,7 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
     smaller = assemble(replace(definition, specs=specs), parsed, readings_of(problem), problem.rows)
     start = dict(zip(problem.layout.labels, problem.layout.entries(solution.start), strict=True))
     start = {label: value for label, value in start.items() if label in smaller.layout.position}
-    result, covariance = fitting.fit(smaller, start, solution.options, None, 0), solution.covariance
+    result, covariance = refinement.fit(smaller, start, solution.options), solution.covariance
     if covariance.spread is None:
         return result
     return replace(

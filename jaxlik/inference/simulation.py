@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,8 +18,11 @@ from jaxlik.estimation.binding import rebind
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.expectation import numbered, row_key
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.random_effects import Effects
 from jaxlik.estimation.target import Target
+from jaxlik.inference.latent import given
 
+_GROUP = "(group)"
 _AT_ONCE = 32
 _MOST_REPEATED = 5_000_000
 
@@ -76,12 +80,21 @@ def sampler(solution: Solution, seed: int) -> Callable[[range], Floats]:
         raise ModelError("Simulation needs a response with one number in each row.")
     # The function runs once for each key, which it reads from this array.
     placeholder = np.array([0x5EED, 0xFACADE], np.uint32)
-    likelihood = numbered(problem).over_rows(
-        "The function given as sample=",
-        lambda p, d: sample(
-            row_key(jax.random.wrap_key_data(jax.numpy.asarray(placeholder)), d), p, d
-        ),
-    )
+    rows, effects = numbered(problem), problem.definition.latent
+    if isinstance(effects, Effects):
+        rows = rows.with_column(_GROUP, 1.0 * effects.factor(problem.rows.table).codes)
+
+    def drawn(p: Any, d: Any) -> Any:
+        key = jax.random.wrap_key_data(jax.numpy.asarray(placeholder))
+        if not isinstance(effects, Effects):
+            return sample(row_key(key, d), p, d)
+        shared, key = jax.random.split(key)
+        values = jax.random.normal(
+            jax.random.fold_in(shared, d[_GROUP].astype(np.uint32)), (effects.size,)
+        )
+        return given(partial(sample, row_key(key, d)), values)(p, d)
+
+    likelihood = rows.over_rows("The function given as sample=", drawn)
     slot = next(
         i
         for i, c in enumerate(likelihood.constants)

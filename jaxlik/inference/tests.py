@@ -81,7 +81,7 @@ def _wald(solution: Solution, hypothesis: Hypothesis) -> TestResult:
 
 
 def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> TestResult:
-    require_likelihood(solution)
+    require_likelihood(solution, hypothesis.values)
     robust = solution.covariance.kind == "sandwich"
     note = "It assumes the model, and does not use the sandwich covariance." * robust
     return compare_maxima(
@@ -90,8 +90,8 @@ def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool
 
 
 def compare_fits(null: Solution, full: Solution) -> TestResult:
-    require_likelihood(full)
-    require_likelihood(null)
+    require_likelihood(full, ())
+    require_likelihood(null, ())
     return compare_maxima(
         null.estimate, full.estimate, "the smaller model", require_comparable(null, full)
     )

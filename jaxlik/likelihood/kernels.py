@@ -260,7 +260,11 @@ def outer_products(
 
     def step(total: Array, chunk: Chunk) -> Array:
         slopes = derivatives.row_slopes(chunk, theta, directions)
-        return total + (slopes * (1.0 if plan.joint else chunk.weights**power)) @ slopes.T
+        return (
+            total
+            + (slopes * (1.0 if plan.joint and plan.weights is None else chunk.weights**power))
+            @ slopes.T
+        )
 
     return (_fold(plan, constants, block, step, jnp.zeros((len(directions),) * 2)),)
 

@@ -13,11 +13,11 @@ from jaxlik.data.expressions import columns_read, evaluate
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Rows, Weights
 from jaxlik.data.table import Table
-from jaxlik.errors import DataError, ModelError, listing
+from jaxlik.errors import DataError, Error, ModelError, listing
 from jaxlik.estimation.binding import bind, offsets_of, readings_of, rebind, select
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.problem import Problem
-from jaxlik.many.members import Groups, Members
+from jaxlik.many.members import Groups, Members, Stacks
 
 Result = TypeVar("Result")
 _ROWS_SEARCHED = 2**16  # at a time, for a first member whose data can be used
@@ -25,7 +25,7 @@ _ROWS_SEARCHED = 2**16  # at a time, for a first member whose data can be used
 
 def without_unusable(
     members: Members, ids: Indices, read: Callable[[Table, Indices], Result], in_order: bool = True
-) -> tuple[Indices, Result | None, DataError | None]:
+) -> tuple[Indices, Result | None, Error | None]:
     """Reads some members' rows, leaving out each member that has a row which cannot be used.
 
     Also returns the members that are left, and the first complaint.
@@ -34,7 +34,7 @@ def without_unusable(
     while len(ids):
         try:
             return ids, read(members.table(ids, in_order), ids), complaint
-        except DataError as error:
+        except Error as error:
             if error.rows is None:
                 raise
             ids, complaint = ids[~np.isin(ids, members.owners(ids, error.rows))], complaint or error
@@ -114,18 +114,31 @@ def cohort_of(
         return bind(definition, table, weights, missing, most, reserved=members.reserved)
 
     everyone = np.arange(len(members.keys))
-    if isinstance(members, Groups):
-        cohort = _coded_on(members, [everyone], bound, weights, missing)
-    else:
-        parts = np.array_split(everyone, 1 + members.sizes.sum() // _ROWS_SEARCHED)
-        first = _first_usable(members, [everyone[:1], *parts], bound)[0][:1]
-        cohort = _coded_on(members, [first], bound, weights, missing)
-        designs = cohort.template.designs.values()
-        learned = [e for design in designs for e in (*design.factors, *design.state)]
-        if cohort.is_own(*learned) or members.texts or definition.levels:
-            cohort = _coded_on(members, [everyone], bound, weights, missing)
+    cohort = (
+        None if isinstance(members, Groups) else _coded_on_one(members, bound, weights, missing)
+    )
+    cohort = cohort or _coded_on(members, [everyone], bound, weights, missing)
     _refuse_what_members_cannot_share(cohort)
     return cohort
+
+
+def _coded_on_one(
+    members: Stacks, bound: Callable[[Table], Problem], weights: Weights | None, missing: str
+) -> Cohort | None:
+    """None unless one member's rows show all the levels and knots."""
+    everyone = np.arange(len(members.keys))
+    try:
+        cohort = _coded_on(members, [everyone[:1]], bound, weights, missing)
+    except Error:
+        parts = np.array_split(everyone, 1 + members.sizes.sum() // _ROWS_SEARCHED)
+        first = _first_usable(members, parts, bound)[0][:1]
+        try:
+            cohort = _coded_on(members, [first], bound, weights, missing)
+        except Error:  # it is usable only among others, as with a constant column
+            return None
+    learned = [e for d in cohort.template.designs.values() for e in (*d.factors, *d.state)]
+    pooled = cohort.is_own(*learned) or members.texts or cohort.template.definition.levels
+    return None if pooled else cohort
 
 
 def _first_usable(

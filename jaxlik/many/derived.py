@@ -49,7 +49,7 @@ class ManyDerived:
     estimate: Floats
     se: Floats
     _solutions: Solutions
-    _function: Callable[[Any], Any]
+    _function: Likelihood
 
     def confint(self, level: float = 0.95, method: str = "wald") -> tuple[Floats, Floats]:
         """The lower and upper limits. Those by "profile" are found one fit at a time."""
@@ -61,7 +61,7 @@ class ManyDerived:
         lower, upper = np.full((2, *self.estimate.shape), np.nan)
         with collecting(len(lower)) as refusals:
             for index, limits in solutions.one_by_one(
-                lambda single: delta.derive(single, self._function).confint(level, method),
+                lambda single: delta.at_estimate(single, self._function).confint(level, method),
                 np.flatnonzero(are_suprema(solutions.estimates)),
                 "Profiling",
                 refusals,
@@ -98,9 +98,9 @@ def long_index(keys: pd.Index, inner: Sequence[Any], name: str) -> pd.MultiIndex
 
 
 def derive(solutions: Solutions, function: Callable[[Any], Any]) -> ManyDerived:
-    values, roots = linearized(solutions, delta.traced(function, solutions.layout))
+    values, roots = linearized(solutions, traced := delta.traced(function, solutions.layout))
     se = np.where(np.isfinite(values), delta.standard_errors(roots).reshape(values.shape), np.nan)
-    return ManyDerived(values, se, solutions, function)
+    return ManyDerived(values, se, solutions, traced)
 
 
 def profiles(

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from jaxlik.arrays import Indices, Numbers
-from jaxlik.data.columns import Column, Factor, read_column
+from jaxlik.data.columns import Column, Factor, read_column, refuse_alike_labels
 from jaxlik.data.rows import select_rows
+from jaxlik.data.snapshots import row_checksums
 from jaxlik.data.table import Origin, Table
-from jaxlik.errors import DataError, ModelError
+from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.likelihood.batch import ranges
 
+CHANGED = "The data or the density have been changed since these fits were made. Fit again."
 _MOST_COPIED = 1_000_000  # cells; a larger array is borrowed, and checked before any later use
 
 
@@ -36,6 +39,10 @@ class Groups:
             return self.whole
         return self.whole.take(self.order[ranges(self._firsts[ids], self.sizes[ids])])
 
+    @property
+    def origin(self) -> Origin:
+        return self.whole.origin
+
     @cached_property
     def _firsts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
@@ -47,18 +54,24 @@ class Groups:
 
 def groups(table: Table, by: Any, missing: str) -> Groups:
     """`by` is a column's name, a list of names, or a value for each row."""
-    if isinstance(by, str) or (
-        isinstance(by, list | tuple)
-        and by
-        and all(isinstance(n, str) and n in table.names for n in by)
+    several = isinstance(by, list | tuple) and len(by) > 0
+    if (
+        several
+        and len(by) == len(table)
+        and not all(isinstance(n, str) and n in table.names for n in by)
     ):
-        names = [by] if isinstance(by, str) else list(by)
-        given = {
-            name: table.origin.fetch(name) if name in table.origin.names else table[name]
-            for name in names
-        }
-    else:
-        names, given = [], {"group": by}
+        several = np.ndim(by[0]) > 0  # otherwise they are the rows' labels
+    several = several and (isinstance(by[0], str) or np.ndim(by[0]) > 0)
+    given, names, index = {}, [], table.origin.index
+    for number, part in enumerate(by if several else [by]):
+        if not isinstance(part, str):
+            name = getattr(part, "name", None)
+            given[name if name and isinstance(name, str) else f"group{number or ''}"] = part
+        elif part not in table.names and index is not None and part in index.names:
+            given[part] = index.get_level_values(part)
+        else:
+            given[part] = table.origin.fetch(part) if part in table.origin.names else table[part]
+            names.append(part)
     levels, labelled = {}, table
     for name, values in given.items():
         factor, levels[name] = _labels(name, values, table)
@@ -94,26 +107,20 @@ def groups(table: Table, by: Any, missing: str) -> Groups:
 
 
 def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
-    if isinstance(
-        getattr(values, "dtype", None), pd.DatetimeTZDtype | pd.PeriodDtype
-    ) or _are_dates(values):
-        codes, dates = pd.Index(
-            values if isinstance(values, pd.Series) else np.asarray(values)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series) and (zone := getattr(series.dtype, "time_zone", None)):
+        values = pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
+    dtype = getattr(values, "dtype", None)
+    intervals = isinstance(getattr(dtype, "categories", None), pd.IntervalIndex)
+    if intervals or isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype) or _are_dates(values):
+        codes, keys = pd.Index(
+            values if isinstance(values, pd.Series | pd.Index) else np.asarray(values)
         ).factorize(sort=True)
-        return _numbered(table.origin.convert(name, codes), len(dates)), dates
+        return _numbered(table.origin.convert(name, codes), len(keys)), keys
     column = table.origin.convert(name, values)
     if not isinstance(column, Factor) and column.size != len(column):
         raise DataError("by= takes one label for each row.")
-    if isinstance(column, Factor) and not column.declared:
-        spellings = pd.Series(
-            column.levels, [str(level).strip().casefold() for level in column.levels]
-        )
-        if len(alike := spellings[spellings.index.duplicated(keep=False)].sort_index()):
-            raise DataError(
-                f"The groups {alike.iloc[0]!r} and {alike.iloc[1]!r} of {name!r} differ only by "
-                "case or spaces. "
-                "Clean them, or give the column a categorical type to say that they are meant."
-            )
+    refuse_alike_labels(name, column)
     if isinstance(column, Factor):
         return column, pd.Index(column.levels)
     codes, levels = pd.factorize(column.ravel(), sort=True)
@@ -143,8 +150,13 @@ class Stacks:
     shared: Table
     own: Mapping[str, Numbers]  # members by rows. Text is codes into `texts`.
     texts: Mapping[str, Factor]
+    marks: Mapping[str, Numbers]  # a checksum for each member of a borrowed array; 0 until read
     reserved: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+    @property
+    def origin(self) -> Origin:
+        return self.shared.origin
 
     def _column(self, ids: Indices, name: str) -> Column:
         if name not in self.own:
@@ -152,6 +164,11 @@ class Stacks:
             return column if len(ids) == 1 else column[np.tile(np.arange(len(column)), len(ids))]
         consecutive = ids[-1] - ids[0] == len(ids) - 1 and (np.diff(ids) == 1).all()
         values = self.own[name][slice(ids[0], ids[-1] + 1) if consecutive else ids]
+        if name in self.marks:
+            now, then = row_checksums(values), self.marks[name][ids]
+            if ((then != 0) & (then != now)).any():
+                raise DataError(CHANGED)
+            self.marks[name][ids] = now
         values = values.reshape(-1, *values.shape[2:])
         return replace(self.texts[name], codes=values) if name in self.texts else values
 
@@ -166,11 +183,14 @@ class Stacks:
 
 def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
     """`count` is the number of fits, if their starts show it."""
-    arrays, texts, keys = {}, {}, None
+    arrays, texts, borrowed, keys, observations = {}, {}, [], None, shared.origin.index
     for name, given in each.items():
         if isinstance(given, pd.DataFrame | pd.Series):
-            _require_aligned(name, given, keys, shared.origin.index)
+            _require_aligned(name, given, keys, observations)
             keys = given.index
+            observations = (
+                given.columns if _labelled(getattr(given, "columns", None)) else observations
+            )
         try:
             array = given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
         except ValueError:
@@ -185,7 +205,8 @@ def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
             if isinstance(column, Factor):
                 texts[name], column = column, column.codes
             array = column.reshape(array.shape)
-        arrays[name] = array.copy() if array.size < _MOST_COPIED else array
+        borrowed += [name] * (array.size >= _MOST_COPIED)
+        arrays[name] = array if name in borrowed else array.copy()
     counts = {len(array) for array in arrays.values()} | ({count} if count else set())
     if len(counts) != 1 or 0 in counts:
         raise ModelError(
@@ -216,6 +237,7 @@ def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
         shared,
         arrays,
         texts,
+        {name: np.zeros(count, np.uint64) for name in borrowed},
     )
 
 
@@ -228,16 +250,30 @@ def _require_aligned(
             "match."
         )
     columns = getattr(given, "columns", None)
-    if (
-        columns is not None
-        and observations is not None
-        and set(columns) == set(observations)
-        and not columns.equals(observations)
+    if columns is None or observations is None or columns.equals(observations):
+        return
+    if set(columns) == set(observations) or (
+        _labelled(columns) and _labelled(observations) and columns.isin(observations).any()
     ):
         raise DataError(
-            f"The columns of each[{name!r}] are the data's rows in another order. Put them in the "
-            "same one."
+            f"The columns of each[{name!r}] are not labelled as the observations before it, or "
+            "are in another order. Line them up, or pass its .to_numpy()."
         )
+
+
+def _labelled(index: pd.Index | None) -> bool:
+    return index is not None and not index.equals(pd.RangeIndex(len(index)))
+
+
+def by_key(name: str, values: Any, keys: pd.Index) -> Any:
+    """Values for each fit, in the order of the keys if pandas labels say which is whose."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(keys):
+        return values
+    if values.index.is_unique and keys.isin(values.index).all():
+        return values.loc[keys]
+    if _labelled(values.index) and _labelled(keys) and not values.index.equals(keys):
+        raise ModelError(f"The index of {name} is not the fits' keys, {listing(keys, 5)}.")
+    return values
 
 
 Members = Groups | Stacks

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxlik.arrays import Numbers
 from jaxlik.data.table import read_table
@@ -12,7 +13,7 @@ from jaxlik.estimation.binding import weighted
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.search import Options
 from jaxlik.many.cohort import cohort_of
-from jaxlik.many.members import Members, groups, stacks
+from jaxlik.many.members import Members, by_key, groups, stacks
 from jaxlik.many.solutions import Solutions, fit_all
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear, Value, numbers
@@ -47,12 +48,12 @@ def fit_many(
     if (by is None) == (not each and count is None):
         raise ModelError(
             "fit_many needs either by=, to fit each group of rows, or each=, to fit each row of "
-            "some arrays."
+            "some arrays, and not both."
         )
     definition, table, chosen = weighted(definition, table, **weights)
     members: Members = stacks(table, each, count) if by is None else groups(table, by, missing)
     cohort = cohort_of(definition, members, chosen, missing, options.most_parameters)
-    return fit_all(cohort, _starts(cohort.template.layout, start, len(members.keys)), options)
+    return fit_all(cohort, _starts(cohort.template.layout, start, members.keys), options)
 
 
 def _count_of(start: Any, definition: Definition) -> int | None:
@@ -67,10 +68,11 @@ def _count_of(start: Any, definition: Definition) -> int | None:
     return None
 
 
-def _starts(layout: Layout, start: Any, count: int) -> dict[int, Numbers]:
+def _starts(layout: Layout, start: Any, keys: pd.Index) -> dict[int, Numbers]:
     """By label: one value for all the fits, or one for each."""
     if start is None:
         return {}
+    count = len(keys)
     if not hasattr(start, "keys"):
         start = (
             dict(zip(layout.labels, np.transpose(start), strict=True))
@@ -81,7 +83,8 @@ def _starts(layout: Layout, start: Any, count: int) -> dict[int, Numbers]:
         return _shared(layout, start)
     given: dict[int, Numbers] = {}
     for name, values in dict(start).items():
-        positions, values = layout.positions(name), numbers(values, f"The start of {name!r}")
+        positions, what = layout.positions(name), f"The start of {name!r}"
+        values = numbers(by_key(f"the start of {name!r}", values, keys), what)
         transform = (
             layout.blocks[name].spec.transform
             if name in layout.blocks and name not in layout.position

@@ -87,7 +87,9 @@ class Slabs:
         """Slabs of about equal work, and the members that are better fitted one by one."""
         sizes = self.cohort.members.sizes
         unchecked = self.joint and lookups_in(self.target.density)
-        if self.target.firth or unchecked or self.size > _MOST_PARAMETERS:
+        definition = self.cohort.template.definition
+        structured = definition.whole or definition.arranged or definition.system
+        if self.target.firth or structured or unchecked or self.size > _MOST_PARAMETERS:
             return [], ids
         small = (
             np.full(len(ids), True)

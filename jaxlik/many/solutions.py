@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.errors import DataError, Error, ModelError
-from jaxlik.estimation import fitting
+from jaxlik.estimation import refinement
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.estimates import Estimates
 from jaxlik.estimation.fitting import Solution
@@ -19,12 +19,12 @@ from jaxlik.estimation.settling import PASSES, settle
 from jaxlik.estimation.target import Target
 from jaxlik.inference.covariances import choose_covariance, read_clusters
 from jaxlik.many.cohort import Cohort
+from jaxlik.many.members import CHANGED
 from jaxlik.many.slabs import Slab, Slabs
 from jaxlik.parameters.layout import Layout
 from jaxlik.progress import progress
 
 Result = TypeVar("Result")
-_CHANGED = "The data or the density have been changed since these fits were made. Fit again."
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +61,13 @@ class Solutions:
     def refit(self, index: int) -> Solution:
         labels, count = self.layout.labels, len(self.estimates)
         start = {labels[i]: np.broadcast_to(v, count)[index] for i, v in self.given.items()}
-        return fitting.fit(self.cohort.problem(index), start, self.options, None, 0)
+        return refinement.fit(self.cohort.problem(index), start, self.options)
 
     def single(self, index: int) -> Solution:
         """One member's fit, for any question. An invalid one raises what was wrong with it."""
         if (estimate := self.estimates[index]).status is Status.INVALID:
             self.refit(index)
-            raise DataError(_CHANGED)
+            raise DataError(CHANGED)
         target, start = Target(self.cohort.problem(index)), self.starts[index]
         if estimate.bounded:
             _require_unchanged(target.objective.expand(estimate.theta, False).value, estimate.value)
@@ -111,7 +111,7 @@ class Solutions:
                 try:
                     yield index, work(self.single(index))
                 except Error as error:
-                    if str(error) == _CHANGED:
+                    if str(error) == CHANGED:
                         raise
                     refusals.append(error)
                 bar.update()
@@ -119,7 +119,7 @@ class Solutions:
 
 def _require_unchanged(now: Numbers, then: Numbers) -> None:
     if not np.allclose(now, then, rtol=1e-10, atol=1e-6):
-        raise DataError(_CHANGED)
+        raise DataError(CHANGED)
 
 
 def fit_all(cohort: Cohort, given: Mapping[int, Numbers], options: Options) -> Solutions:
@@ -127,7 +127,11 @@ def fit_all(cohort: Cohort, given: Mapping[int, Numbers], options: Options) -> S
     layout = template.layout
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
-    refuse_mistakes(template, slabs.target.density, layout.start())
+    try:
+        refuse_mistakes(template, slabs.target.density, layout.start())
+    except Error as error:
+        if error.rows is None:  # otherwise only that member is at fault
+            raise
     estimates = Estimates.invalid(count, layout.size)
     solutions = Solutions(
         slabs,
@@ -176,6 +180,7 @@ def fit_all(cohort: Cohort, given: Mapping[int, Numbers], options: Options) -> S
         for index in left:
             _fit_one(solutions, index)
             bar.update()
+    cohort.members.origin.seal()
     return solutions
 
 

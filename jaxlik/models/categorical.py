@@ -57,7 +57,7 @@ class CategoricalRegression(Regression):
             )
         return factor
 
-    def levels_in(self, table: Table) -> tuple[Any, ...]:
+    def state_in(self, table: Table) -> tuple[Any, ...]:
         factor, name = self._factor(table), self.response
         if not 2 <= len(levels := factor.levels) <= _MOST_LEVELS:
             raise DataError(

@@ -1,18 +1,17 @@
 """Regression with a family: checks the arguments, and builds a `Model` from them."""
 
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
-
+from jaxlik.data.formula import response_of, split, split_random
 from jaxlik.errors import ModelError, unknown
 from jaxlik.families import Family
-from jaxlik.families.catalogue import family_named, from_recipe
+from jaxlik.families.catalogue import family_named
 from jaxlik.families.family import CATEGORICAL
 from jaxlik.model import Model
 from jaxlik.models.categorical import CategoricalRegression
+from jaxlik.models.mixed import MixedOrderedRegression, MixedRegression
 from jaxlik.models.observation import Observation
-from jaxlik.models.regression import FIRTH_FAMILIES, Regression
+from jaxlik.models.regression import FIRTH_FAMILIES, Regression, checked_trials
 
 
 def glm(
@@ -29,11 +28,14 @@ def glm(
     left: float | str | None = None,
     right: float | str | None = None,
     firth: bool = False,
+    quadrature: int | None = None,
+    reml: bool = False,
 ) -> Model:
     """A regression model. Text in the options is a column's name, or an expression.
 
     Args:
         formula: Such as `"y ~ x + C(g)"`. The response may be transformed, as in `log(y)`.
+            A term such as `(1 + x | g)` adds random effects.
         family: The name of one in `jl.families`, or a `Family`.
         link: For the main parameter, in place of the family's default.
         formulas: Predictors for other parameters, such as `{"sigma": "~ z"}`.
@@ -45,12 +47,10 @@ def glm(
         left: A response at or below it is censored there.
         right: A response at or above it is censored there.
         firth: Add Firth's penalty, which keeps estimates finite under separation.
+        quadrature: Points for each random effect. 1 is Laplace; by default, enough.
+        reml: Restricted likelihood, for a normal model with random effects.
     """
     law = (family if isinstance(family, Family) else family_named(family)).law
-    if trials is not None and not law.trials:
-        raise ModelError(f"The {law.name} family has no trials.")
-    if not isinstance(trials, str | int | np.integer | None):
-        raise ModelError("trials= takes a column name, an expression or a whole number.")
     observation = Observation.checked(event, entry, upper, left, right)
     main, *others = law.links
     categorical = law.recipe is not None and law.recipe[0] in CATEGORICAL
@@ -71,20 +71,23 @@ def glm(
             "Firth's penalty is for the plain binomial and Poisson families. For another, write "
             "the density with jl.Model and give it a penalty=."
         )
-    regression = (CategoricalRegression if categorical else Regression)(
+    arguments = (
         formula,
         law,
         link or ("logit" if categorical else law.links[main]),
         dict(formulas or {}),
         offset,
-        None if trials is None else str(trials),
+        checked_trials(law, trials),
         observation,
         bool(firth),
     )
-    return Model._of(regression.definition())
-
-
-def glm_from(recipe: dict[str, Any]) -> Model:
-    """The model that `Regression.recipe` describes."""
-    recipe["family"] = from_recipe(recipe["family"])
-    return glm(**recipe)
+    if not split_random(split(formula)[1] if response_of(formula) else "")[1]:
+        if quadrature is not None or reml:
+            raise ModelError("quadrature= and reml= go with a random term, such as (1 | g).")
+        return Model._of(
+            (CategoricalRegression if categorical else Regression)(*arguments).definition()
+        )
+    if firth or law.root == "multinomial":
+        raise ModelError("Random effects do not go with Firth's penalty or the multinomial family.")
+    kind = MixedOrderedRegression if categorical else MixedRegression
+    return Model._of(kind(*arguments, quadrature=quadrature, reml=bool(reml)).definition())

@@ -1,7 +1,7 @@
 """A family and its formulas as a `Definition`, and the way from a table to what it reads."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,6 @@ from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.definition import (
     STOP,
     TRIALS,
-    UPPER,
     Definition,
     RowFunction,
 )
@@ -43,10 +42,11 @@ from jaxlik.parameters.views import extended, rescaled
 
 _PRECISION = "(precision)"  # in `d`, beside the response
 _CONCAVE = "normal", "negbin", "multinomial", "ordered"  # in the coefficients, at least
+_NO_FAMILY = Law("model's", {"mu": "identity"}, lambda y, p: y, counts=False)
 FIRTH_FAMILIES = (("binomial",), ("poisson",))
 
 
-def _constant(link_name: str) -> Any:
+def constant_spec(link_name: str) -> Any:
     """The spec of a parameter that has no formula."""
     link = link_named(link_name)
     if link.low == -np.inf:
@@ -54,6 +54,14 @@ def _constant(link_name: str) -> Any:
     return specs.bounded(
         1.0 if link.high == np.inf else (link.low + link.high) / 2, link.low, link.high
     )
+
+
+def checked_trials(law: Law, trials: Any) -> str | None:
+    if trials is not None and not law.trials:
+        raise ModelError(f"The {law.name} family has no trials.")
+    if not isinstance(trials, str | int | np.integer | None):
+        raise ModelError("trials= takes a column name, an expression or a whole number.")
+    return None if trials is None else str(trials)
 
 
 @dataclass(frozen=True)
@@ -120,20 +128,28 @@ class Regression:
             )
         return replace(self, precision=expression).definition()
 
-    def with_levels(self, levels: tuple[Any, ...]) -> Definition:
-        return replace(self, levels=levels).definition()
+    @property
+    def reads(self) -> list[str]:
+        return list(self.columns.values())
 
-    def levels_in(self, table: Table) -> tuple[Any, ...]:
+    @property
+    def state(self) -> Any:
+        return self.levels
+
+    def with_state(self, state: Any) -> Definition:
+        return replace(self, levels=state).definition()
+
+    def state_in(self, table: Table) -> Any:
         return ()
 
     def required(self, table: Table) -> tuple[Table, list[str]]:
-        expressions, names = dict(self.columns), []
+        expressions, names = self.reads, []
         if upper := self.observation.upper:  # an interval is missing only if both its ends are
             ends = [numbers_by_row("The end", e, table, gaps=True) for e in (self.response, upper)]
             names.append(f"{self.response} or {upper}")
             table = table.assigned(names[0], np.where(np.isnan(ends).all(axis=0), np.nan, 0.0))
-            del expressions[self.response], expressions[UPPER]
-        return table, names + [n for e in expressions.values() for n in columns_read(e, table)]
+            expressions = [e for e in expressions if e not in (self.response, upper)]
+        return table, names + [n for e in expressions for n in columns_read(e, table)]
 
     def replica(
         self, column: Callable[[str], Floats], weights: Floats | None
@@ -198,6 +214,8 @@ class Regression:
         y = jnp.clip(
             y, values.get("(left)", observation.left), values.get("(right)", observation.right)
         )
+        if observation.event:  # other codes, such as 1 and 2, must not pass for these
+            y = jnp.where((values[STOP] == 0) | (values[STOP] == 1), y, jnp.nan)
         stops = {STOP: jnp.where(values[STOP] == 1, jnp.inf, y)} if observation.event else {}
         return values | stops | {self.response: y}
 
@@ -215,8 +233,12 @@ class Regression:
             )
         return typical
 
+    @property
+    def _fixed_terms(self) -> str:
+        return split(self.formula)[1]
+
     def _main(self, link: str) -> specs.Linear:
-        return replace(specs.linear(split(self.formula)[1], link, self.offset), main=True)
+        return replace(specs.linear(self._fixed_terms, link, self.offset), main=True)
 
     def _specs(self) -> dict[str, specs.Spec]:
         (main, _), *others = self.law.links.items()
@@ -225,7 +247,7 @@ class Regression:
             params[name] = (
                 specs.linear(self.formulas[name], link)
                 if name in self.formulas
-                else _constant(link)
+                else constant_spec(link)
             )
         return specs.checked_specs(params)
 
@@ -334,3 +356,22 @@ class Regression:
             ratios=self._ratios(),
             regression=self,
         )
+
+
+@dataclass(frozen=True)
+class Structured(Regression):
+    """A built-in model that is no family's regression. Its columns may have gaps."""
+
+    law: Law = _NO_FAMILY
+    link: str = "identity"
+    formulas: dict[str, str] = field(default_factory=dict)
+    offset: str | None = None
+    trials: str | None = None
+    observation: Observation = field(default_factory=Observation)
+    firth: bool = False
+
+    def required(self, table: Table) -> tuple[Table, list[str]]:
+        return table, []
+
+    def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
+        return {}

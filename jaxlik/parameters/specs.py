@@ -37,6 +37,14 @@ class Linear:
     absorbed: bool = False  # other parameters stand for its intercept
 
 
+@dataclass(frozen=True, eq=False)
+class Random:
+    """A declaration that a model turns into parameters for the spread of the effects."""
+
+    by: str
+    sd: Floats
+
+
 Spec = Value | Linear
 
 
@@ -122,6 +130,17 @@ def linear(
     )
 
 
+def random(by: str, sd: ArrayLike = 1.0) -> Random:
+    """A normal effect with mean zero for each group of the column `by`, which is integrated out.
+
+    `sd` starts its standard deviation. A vector gives a vector of correlated effects.
+    """
+    start = numbers(sd, "A random effect's sd")
+    if not isinstance(by, str) or start.ndim > 1 or not start.size or not (start > 0).all():
+        raise ModelError("jl.random takes a column's name, and a positive number or vector as sd.")
+    return Random(by, start)
+
+
 def checked_specs(params: Mapping[str, Any]) -> dict[str, Spec]:
     """Turn a user's dict into specs, refusing names and starts that cannot work."""
     if not isinstance(params, Mapping) or not params:
@@ -130,6 +149,8 @@ def checked_specs(params: Mapping[str, Any]) -> dict[str, Spec]:
     for name, spec in params.items():
         if not isinstance(name, str) or name == "raw":
             raise ModelError(f"A parameter's name must be text other than 'raw', not {name!r}.")
+        if isinstance(spec, Random):
+            continue
         if not isinstance(spec, Value | Linear):
             start = numbers(spec, f"The start of {name!r}")
             spec = Value(Transform(start.shape), start)

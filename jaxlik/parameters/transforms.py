@@ -4,7 +4,9 @@
 because `jacobian` differentiates it by a complex step, which compiles nothing.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -56,8 +58,9 @@ class Transform:
 
     def admits(self, value: Floats) -> bool:
         """Whether the value lies strictly inside the constraint."""
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             return bool(np.isfinite(self.unconstrain(value)).all())
+        return False
 
     def slopes(self, raw: Floats) -> Floats:
         """Of an elementwise transform, at any array of raw values."""
@@ -198,7 +201,81 @@ class Covariance(Transform):
     def admits(self, value: Floats) -> bool:
         if not (np.isfinite(value).all() and np.allclose(value, value.T, rtol=1e-10, atol=0)):
             return False
-        try:
-            return super().admits(value)
-        except np.linalg.LinAlgError:
-            return False
+        return super().admits(value)
+
+
+class _Partial(Transform):
+    """A vector that is built from partial correlations, each the tanh of half its raw number."""
+
+    elementwise = False
+
+    def constrained(self) -> Mask:
+        return np.ones(self.shape, bool)
+
+
+class Stationary(_Partial):
+    """An autoregression's coefficients, by the Durbin-Levinson recursion."""
+
+    requirement = "the coefficients of a stationary autoregression"
+    _sign = 1.0
+
+    def constrain(self, raw: Numbers, xp: Any = np) -> Numbers:
+        partials = xp.tanh(raw / 2)
+        value = partials[:1]
+        for k in range(1, self.shape[0]):
+            value = xp.append(value - partials[k] * value[::-1], partials[k])
+        return self._sign * value
+
+    def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
+        value, partials = self._sign * value, []
+        for _ in range(self.shape[0]):
+            partials.append(last := value[-1])
+            value = (value[:-1] + last * value[:-1][::-1]) / (1 - last**2)
+        return 2 * xp.arctanh(xp.stack(partials[::-1]))
+
+
+class Invertible(Stationary):
+    requirement = "the coefficients of an invertible moving average"
+    _sign = -1.0
+
+
+class Correlation(_Partial):
+    """The entries above the diagonal of a correlation matrix."""
+
+    requirement = "the upper entries of a positive definite correlation matrix"
+
+    @staticmethod
+    def factor(raw: Numbers, xp: Any = np) -> list[list[Numbers]]:
+        """The rows of the Cholesky factor, up to its diagonal."""
+        size = int(np.sqrt(2 * len(raw))) + 1
+        position, rows = (
+            {pair: k for k, pair in enumerate(combinations(range(size), 2))},
+            [],
+        )
+        for i in range(size):
+            row, rest = [], 1.0
+            for j in range(i):
+                half = raw[position[j, i]] / 2
+                row.append(rest * xp.tanh(half))
+                rest = rest / xp.cosh(half)
+            rows.append([*row, rest])
+        return rows
+
+    def constrain(self, raw: Numbers, xp: Any = np) -> Numbers:
+        rows = self.factor(raw, xp)
+        pairs = zip(*np.triu_indices(len(rows), 1), strict=True)
+        return xp.stack(
+            [sum(a * b for a, b in zip(rows[i], rows[j], strict=False)) for i, j in pairs]
+        )
+
+    def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
+        size = int(np.sqrt(2 * len(value))) + 1
+        first, second = np.triu_indices(size, 1)
+        position = np.full((size, size), len(value))
+        position[first, second] = position[second, first] = np.arange(len(value))
+        factor = xp.linalg.cholesky(xp.append(value, 1.0)[position])
+        rests = xp.sqrt(xp.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])
+        return 2 * xp.arctanh(factor[second, first] / rests[second, first])
+
+    def limits(self) -> tuple[Numbers, Numbers]:
+        return -1.0, 1.0

@@ -110,6 +110,26 @@ def rescaled(p: Parameters, name: str, log_factor: Callable[[], Array]) -> Param
     )
 
 
+def shifted(p: Parameters, name: str, shift: Callable[[], Array]) -> Parameters:
+    """`p` with something added to a predictor."""
+    spec = p._specs[name]
+
+    def raw(n: str) -> Array:
+        return p.raw[n] + shift() if n == name else p.raw[n]
+
+    return _altered(p, list(p), lambda n: spec.link.inverse(raw(n)) if n == name else p[n], raw)
+
+
+def renamed(p: Parameters, names: Mapping[str, str]) -> Parameters:
+    """`p` with further names for some parameters: each key stands for its value."""
+    result = _altered(p, [*p, *names], lambda n: p[names.get(n, n)], p.raw.__getitem__)
+    specs = result._specs | {new: p._specs[old] for new, old in names.items() if old in p._specs}
+    result.__dict__.update(
+        raw=Record("parameter", specs, lambda n: p.raw[names.get(n, n)]), _specs=specs
+    )
+    return result
+
+
 def frozen(p: Parameters) -> Parameters:
     """`p` with no derivatives."""
     return _altered(
@@ -140,7 +160,7 @@ class Values(Record):
         layout: Layout,
         entries: Any,
         designs: Collection[Any] = (),
-        levels: tuple[Any, ...] = (),
+        state: Any = (),
     ) -> None:
         def lookup(name: str) -> float | Floats:
             if name in layout.position:
@@ -151,7 +171,7 @@ class Values(Record):
         super().__init__(
             "parameter or label", dict.fromkeys([*layout.blocks, *layout.labels]), lookup
         )
-        self.__dict__.update(_layout=layout, _entries=entries, _designs=designs, _levels=levels)
+        self.__dict__.update(_layout=layout, _entries=entries, _designs=designs, _state=state)
 
     @staticmethod
     def _handed_out(values: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2:
-        content["levels"] = ()
+        content |= {"state": (), "latent": None}
         if recipe := content["recipe"]:
             recipe["family"] = (recipe["family"],)
         for design in content["designs"].values():

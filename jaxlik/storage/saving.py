@@ -30,7 +30,8 @@ def save(
         "penalized": definition.penalty is not None,
         "recipe": definition.regression.recipe() if definition.regression else None,
         "precision": definition.regression.precision if definition.regression else None,
-        "levels": definition.levels,
+        "state": definition.regression.state if definition.regression else (),
+        "latent": definition.latent and tuple(solution.latent),
         "parameters": {
             name: parameter_record(definition.specs[name], block)
             for name, block in problem.layout.blocks.items()
