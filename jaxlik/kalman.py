@@ -1,6 +1,7 @@
 """The Kalman filter and smoother, for use inside a joint density."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlik.errors import ModelError
+from jaxlik.recurrence import recur, times
 
 _RESOLVED = 1e-9  # what is left of a diffuse variance of one, through rounding
 
@@ -67,64 +69,54 @@ class StateSpace:
         return jnp.where(jnp.abs(power).max() < 1e-3, total, jnp.nan)
 
     def _filter(self, y: ArrayLike) -> dict[str, Array]:
+        """What is vague, what is uncertain and the mean each depend only on those before them."""
         (transition, shock), given = self._matrices(), jnp.asarray(y, float)
         size, series = len(shock), given.reshape(len(given), -1)
-        loading = jnp.asarray(self.loading, float)
+        loading, seen = jnp.asarray(self.loading, float), ~jnp.isnan(series)
         loading = loading[:, None] if given.ndim == 1 and loading.ndim == 2 else loading
-        loadings, noises = (
-            jnp.broadcast_to(loading, (*series.shape, size)),
-            jnp.broadcast_to(self.noise_var, series.shape[1]),
-        )
-        unknown = np.diag(np.broadcast_to(np.asarray(self.diffuse, float), size))
-
-        def step(state: Any, row: Any) -> Any:
-            (mean, cov, vague), parts = state, []
-            for value, weights, noise in zip(*row, noises, strict=True):
-                seen, reach, far = ~jnp.isnan(value), cov @ weights, vague @ weights
-                error, variance, vagueness = (
-                    jnp.nan_to_num(value) - weights @ mean,
-                    weights @ reach + noise,
-                    weights @ far,
-                )
-                fixes = (
-                    seen & (vagueness > _RESOLVED * (weights @ weights)) if unknown.any() else False
-                )
-                counts = seen & ~jnp.asarray(fixes)
-                divisor = jnp.where(counts, variance, 1.0)
-                gain = jnp.where(
-                    fixes, far / jnp.where(fixes, vagueness, 1.0), counts * reach / divisor
-                )
-                mean = mean + gain * error
-                cov = cov + jnp.outer(gain, gain * variance - reach) - jnp.outer(reach, gain)
-                vague = vague - jnp.where(fixes, jnp.outer(gain, far), 0.0)
-                term = -(error**2 / divisor + jnp.log(divisor) + math.log(2 * math.pi)) / 2
-                scaling = -jnp.log(jnp.where(fixes, vagueness, 1.0)) / 2
-                parts.append(
-                    (jnp.where(counts, term, scaling), jnp.where(counts, error, jnp.nan), variance)
-                )
-            terms, errors, variances = (jnp.stack(each) for each in zip(*parts, strict=True))
-            known = jnp.abs(vague).max() < _RESOLVED
-            ahead = (
-                transition @ mean,
-                transition @ cov @ transition.T + shock,
-                jnp.where(known, 0.0, transition @ vague @ transition.T),
+        loadings = jnp.broadcast_to(loading, (*series.shape, size))
+        unknown = np.broadcast_to(np.asarray(self.diffuse, float), size)
+        if unknown.any():
+            vague, (fixes, vagueness, pulls) = _vague(transition, unknown, seen, loadings)
+        else:
+            vague, fixes, vagueness, pulls = (
+                jnp.zeros((len(seen), size, size)),
+                seen & False,
+                1.0,
+                0 * loadings,
             )
-            shape = given.shape[1:]
-            return ahead, {
-                "loglik": terms.sum(),
-                "error": errors.reshape(shape),
-                "variance": variances.reshape(shape),
-                "mean": mean,
-                "cov": cov,
-                "known": known,
-            }
+        counts, noises = seen & ~fixes, jnp.broadcast_to(self.noise_var, series.shape[1])
 
-        first = (
-            jnp.broadcast_to(jnp.asarray(self.start_mean, float), size),
-            self.first_cov(),
-            jnp.asarray(unknown),
+        def update(cov: Array, series: int, row: Any) -> Any:
+            weights, counts, pull = row
+            variance = times(weights, reach := times(cov, weights)) + noises[series]
+            gain = pull + counts * reach / jnp.where(counts, variance, 1.0)
+            cov += jnp.outer(gain, gain * variance - reach) - jnp.outer(reach, gain)
+            return cov, (variance, gain)
+
+        cov, (variances, gains) = _covariances(
+            update, transition, shock, self.first_cov(), (loadings, counts, pulls)
         )
-        return lax.scan(step, first, (series, loadings))[1]
+
+        def step(mean: Array, rows: Any) -> Any:
+            errors = []
+            for value, weights, gain in zip(*rows, strict=True):
+                errors.append(value - times(weights, mean))
+                mean += gain * errors[-1]
+            return times(transition, mean), (mean, jnp.stack(errors))
+
+        first = jnp.broadcast_to(jnp.asarray(self.start_mean, float), size)
+        mean, errors = recur(step, first, (jnp.where(seen, series, 0.0), loadings, gains))
+        divisors = jnp.where(counts, variances, vagueness)
+        terms = jnp.log(divisors) + counts * (errors**2 / divisors + math.log(2 * math.pi))
+        return {
+            "loglik": -terms.sum(axis=1) / 2,
+            "error": jnp.where(counts, errors, jnp.nan).reshape(given.shape),
+            "variance": variances.reshape(given.shape),
+            "mean": mean,
+            "cov": cov,
+            "vague": vague,
+        }
 
     def loglik(self, y: ArrayLike) -> Array:
         """Each time's log-density, given the times before it."""
@@ -138,35 +130,77 @@ class StateSpace:
     def smooth(self, y: ArrayLike) -> tuple[Array, Array]:
         """Each state's mean and covariance, given all of `y`. Append gaps to forecast.
 
-        They are NaN until the observations have fixed every diffuse state.
+        They are NaN if the observations leave some diffuse state unknown.
         """
         (transition, shock), steps = self._matrices(), self._filter(y)
+        identity = np.eye(len(shock))
 
         def back(later: Any, filtered: Any) -> Any:
-            mean, cov = filtered
-            ahead = transition @ cov @ transition.T + shock
-            scale = jnp.sqrt(
-                jnp.where(
-                    jnp.diagonal(ahead) > 1e-24 * jnp.trace(ahead), jnp.diagonal(ahead), jnp.inf
-                )
-            )
-            gain = (
-                cov
-                @ transition.T
-                @ (
-                    jnp.linalg.pinv(ahead / jnp.outer(scale, scale), 1e-11, hermitian=True)
-                    / jnp.outer(scale, scale)
-                )
-            )
+            mean, cov, vague = filtered
+            ahead, from_vague, firm = transition @ cov @ transition.T + shock, 0 * shock, identity
+            if np.any(self.diffuse):  # the next state first tells what is vague, and then the rest
+                sizes, axes = jnp.linalg.eigh(transition @ vague @ transition.T)
+                inverses = jnp.where(sizes > _RESOLVED, 1 / sizes, 0.0)
+                from_vague = vague @ transition.T @ (axes * inverses) @ axes.T
+                firm = (axes * (inverses == 0)) @ axes.T
+            inverse = firm @ _inverse(firm @ ahead @ firm, 1e-24 * jnp.trace(ahead)) @ firm
+            gain = from_vague + (cov @ transition.T - from_vague @ ahead) @ inverse
+            kept = identity - gain @ transition
             smoothed = (
-                mean + gain @ (later[0] - transition @ mean),
-                cov + gain @ (later[1] - ahead) @ gain.T,
+                kept @ mean + gain @ later[0],
+                kept @ cov @ kept.T + gain @ (shock + later[1]) @ gain.T,
             )
             return smoothed, smoothed
 
-        mean, cov = steps["mean"][-1], steps["cov"][-1]
-        beyond = transition @ mean, transition @ cov @ transition.T + shock
-        means, covs = lax.scan(back, beyond, (steps["mean"], steps["cov"]), reverse=True)[1]
-        return jnp.where(steps["known"][:, None], means, jnp.nan), jnp.where(
-            steps["known"][:, None, None], covs, jnp.nan
-        )
+        mean, cov, vague = (steps[name][-1] for name in ("mean", "cov", "vague"))
+        unknown = jnp.where(vague.any(), jnp.nan, 0.0)
+        beyond = transition @ mean + unknown, transition @ cov @ transition.T + shock + unknown
+        filtered = steps["mean"], steps["cov"], steps["vague"]
+        return lax.scan(back, beyond, filtered, reverse=True)[1]
+
+
+def _covariances(
+    update: Callable[..., Any], transition: Array, shock: Any, first: Any, rows: Any
+) -> tuple[Array, Any]:
+    """By time: a matrix after `update(matrix, series, row)` for each series, and its outputs."""
+    upper, position = np.triu_indices(len(first)), np.zeros(first.shape, int)
+    position[upper] = position.T[upper] = np.arange(len(upper[0]))
+
+    def step(entries: Array, row: Any) -> Any:
+        cov, outputs = _picked(entries, position), []
+        for series, own in enumerate(zip(*row, strict=True)):
+            cov, output = update(cov, series, own)
+            outputs.append(output)
+        ahead = times(times(transition, cov), transition.T) + shock
+        stacked = [jnp.stack(each) for each in zip(*outputs, strict=True)]
+        return _picked(ahead.ravel(), np.ravel_multi_index(upper, first.shape)), (cov, stacked)
+
+    return recur(step, jnp.asarray(first)[upper], rows)
+
+
+def _picked(values: Array, places: Any) -> Array:
+    """A few are taken one by one, since slices fuse where a gather does not."""
+    if places.size > 16:
+        return values[places]
+    return jnp.stack([values[place] for place in places.ravel().tolist()]).reshape(places.shape)
+
+
+def _vague(transition: Array, unknown: Any, seen: Array, loadings: Array) -> tuple[Array, Any]:
+    """The infinite part of the covariance; and which values shrink it, by how much and where."""
+
+    def update(vague: Array, _: int, row: Any) -> Any:
+        seen, weights = row
+        vagueness = times(weights, far := times(vague, weights))
+        fixes = seen & (vagueness > _RESOLVED * times(weights, weights))
+        pull = fixes * far / (vagueness := jnp.where(fixes, vagueness, 1.0))
+        vague -= jnp.outer(pull, far)
+        return jnp.where(jnp.abs(vague).max() < _RESOLVED, 0.0, vague), (fixes, vagueness, pull)
+
+    return _covariances(update, transition, 0.0, np.diag(unknown), (seen, loadings))
+
+
+def _inverse(cov: Array, negligible: Array) -> Array:
+    """A generalized inverse, whatever the units of the states."""
+    scale = jnp.sqrt(jnp.where(jnp.diagonal(cov) > negligible, jnp.diagonal(cov), jnp.inf))
+    scales = jnp.outer(scale, scale)
+    return jnp.linalg.pinv(cov / scales, 1e-11, hermitian=True) / scales

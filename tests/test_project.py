@@ -20,6 +20,7 @@ LAYERS = [
         "progress",
         "plotting",
         "special",
+        "recurrence",
         "kalman",
         "parameters",
         "data",

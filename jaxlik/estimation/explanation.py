@@ -53,6 +53,7 @@ def explain(solution: Solution, flagged: Sequence[str]) -> str:
     estimate, regression = solution.estimate, solution.problem.definition.regression
     if (
         regression
+        and regression.censoring
         and not regression.exact(solution.problem.column).any()
         and "upper" not in regression.censoring
     ):

@@ -93,7 +93,7 @@ def distinct_ends(
 def _among(ends: list[End], theta: Floats, value: float, status: Status | None) -> int | None:
     for number, end in enumerate(ends):
         known = end.estimate
-        level = abs(known.value - value) < 100 * negligible(value)
+        level = abs(float(known.value) - float(value)) < 100 * negligible(value)
         if known.status is Status.CONVERGED:
             errors = np.linalg.norm(known.spread.regular, axis=1)
             if level and (np.abs(theta - known.theta) < 0.01 * errors).all():

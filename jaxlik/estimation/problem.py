@@ -1,6 +1,6 @@
 """A model bound to data: its parameters, its rows, and all that later questions need."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -107,12 +107,17 @@ class Problem:
         """The input through which a traced function reads a column."""
         return likelihood.plan.columns[list(self.wiring.columns).index(column)][0]
 
+    @property
+    def _name(self) -> str | None:
+        """Of a built-in, whose functions need tracing only once."""
+        regression = self.definition.regression
+        recipe = regression.recipe() if regression else None
+        return repr((recipe, regression.state)) if regression and recipe else None
+
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:
-        definition, regression = self.definition, self.definition.regression
+        definition = self.definition
         # `check` swaps a built-in's density for its `logpdf`.
         own = function is definition.density and function is not definition.logpdf
-        recipe = regression.recipe() if regression and own else None
-        name = repr((recipe, regression.state)) if regression and recipe else None
         return over_rows(
             what,
             function,
@@ -122,11 +127,16 @@ class Problem:
             self.source,
             joint=definition.joint,
             natural=natural,
-            name=name,
+            name=self._name if own else None,
         )
 
     def over_all_rows(
-        self, what: str, function: RowFunction, natural: bool = False, weighted: bool = False
+        self,
+        what: str,
+        function: RowFunction,
+        natural: bool = False,
+        weighted: bool = False,
+        name: Hashable = None,
     ) -> Likelihood:
         """A function of whole columns. If it is `weighted`, it has a term for each row."""
         wiring = self.wiring if weighted else replace(self.wiring, weights=None)
@@ -139,12 +149,16 @@ class Problem:
             self.source,
             joint=True,
             natural=natural,
+            name=name,
         )
 
     def likelihood(self, natural: bool = False) -> Likelihood:
         if (whole := self.definition.whole) is None:
             return self.over_rows("The density", self.definition.density, natural)
-        return self.over_all_rows("The density", whole(self), natural)
+        function = whole(self)
+        # Only a series' function holds nothing that it has worked out from the data.
+        name = self.definition.system and (self._name, function.__name__)
+        return self.over_all_rows("The density", function, natural, name=name)
 
     @property
     def sample_size(self) -> float:

@@ -45,8 +45,10 @@ def with_covariance(
 
     if kind == "observed":
         bases[:], left[:] = estimates.basis, False
-    elif cluster is None and (
-        kind == "sandwich" or (kind == "opg" and not template.definition.penalty)
+    elif (
+        cluster is None
+        and not template.definition.whole
+        and (kind == "sandwich" or (kind == "opg" and not template.definition.penalty))
     ):
         require_contributions(solutions.slabs.target.density)
         whole = np.flatnonzero(left & (estimates.has(Status.CONVERGED) | (kind == "sandwich")))
