@@ -14,6 +14,8 @@ import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
+from jaxlik.bayes.density import LogPosterior, log_posterior
+from jaxlik.bayes.posterior import Posterior, posterior
 from jaxlik.errors import Error, FitWarning
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.explanation import explain
@@ -364,6 +366,34 @@ class Fit:
     ) -> Coverage:
         """How often `confint` covers these estimates, in `n` data sets simulated from them."""
         return coverage(self._solution, n, level, method, seed)
+
+    def posterior(
+        self,
+        prior: Callable[[Any], Any] | None = None,
+        draws: int = 4000,
+        seed: int = 0,
+        *,
+        method: str | None = None,
+        chains: int = 4,
+        warmup: int = 500,
+        acceptance: float = 0.9,
+    ) -> Posterior:
+        """Draws from the posterior. Warns with `FitWarning` if the chains are in doubt.
+
+        Args:
+            prior: `prior(p)` is a log-density on the natural scale. The summary states the default.
+            draws: In all the chains together.
+            seed: The same one gives the same draws.
+            method: "exact" where it applies, and otherwise "nuts"; or "normal", an approximation.
+            chains: For NUTS, as are the next two.
+            warmup: Each chain's steps of tuning, which are not kept.
+            acceptance: The rate to tune for. A higher one takes shorter steps.
+        """
+        return posterior(self._solution, prior, draws, seed, method, chains, warmup, acceptance)
+
+    def log_posterior(self, prior: Callable[[Any], Any] | None = None) -> LogPosterior:
+        """A pure JAX function of an unconstrained vector, for any other sampler."""
+        return log_posterior(self._solution, prior)
 
     def plot_coefficients(
         self, labels: str | Iterable[str] | None = None, level: float = 0.95, ax: Any = None

@@ -156,21 +156,28 @@ def quantiles(ax: Any, residuals: Floats) -> Any:
     return ax
 
 
-def bootstrap(ax: Any, draws: pd.Series, row: pd.Series) -> Any:
-    ax = _axes(ax, str(draws.name), "refits")
+def histogram(ax: Any, draws: pd.Series, marks: pd.Series, counted: str) -> Any:
+    """`marks` are a centre and its two limits."""
+    ax = _axes(ax, str(draws.name), counted)
     ax.hist(
         draws.dropna(), int(np.clip(np.sqrt(draws.count()), 8, 60)), color="0.8", edgecolor="white"
     )
-    ax.axvline(row.estimate, label="estimate")
-    ax.axvline(row.lower, label="95% interval", **_GUIDE)
-    ax.axvline(row.upper, **_GUIDE)
+    ax.axvline(marks.iloc[0], label=marks.index[0])
+    ax.axvline(marks.iloc[1], label="95% interval", **_GUIDE)
+    ax.axvline(marks.iloc[2], **_GUIDE)
     ax.legend()
     return ax
 
 
+def traces(ax: Any, chains: Floats, name: str) -> Any:
+    ax, shown = _axes(ax, "draw", name), _thinned(chains.shape[1])
+    ax.plot(shown, chains[:, shown].T, linewidth=0.5, alpha=0.7)
+    return ax
+
+
 def simulations(ax: Any, observed: Floats, values: Floats, name: str) -> Any:
-    ax, shown = _axes(ax, name, "share at or below"), _thinned(len(observed))
-    shares = (shown + 1) / len(observed)
+    ax, shown = _axes(ax, name, "share at or below"), _thinned(values.shape[1])
+    shares = (shown + 1) / values.shape[1]
     for number, draw in enumerate(values[:50]):
         ax.step(
             np.sort(draw)[shown],
@@ -180,6 +187,7 @@ def simulations(ax: Any, observed: Floats, values: Floats, name: str) -> Any:
             alpha=0.2,
             label=None if number else "simulated",
         )
-    ax.step(np.sort(observed)[shown], shares, where="post", color="k", label="observed")
+    if len(observed):
+        ax.step(np.sort(observed)[shown], shares, where="post", color="k", label="observed")
     ax.legend()
     return ax

@@ -31,6 +31,7 @@ LAYERS = [
         "families",
         "estimation",
         "inference",
+        "bayes",
         "checking",
         "storage",
         "summary",
@@ -59,7 +60,7 @@ def test_importing_starts_no_backend_and_loads_no_extras():
 import sys, jax, jaxlik
 jax.config.update("jax_num_cpu_devices", 3)  # refused once an array exists
 assert jax.numpy.zeros(1).dtype == "float64"
-assert not {"formulaic", "optax", "matplotlib", "tqdm"} & set(sys.modules)
+assert not {"formulaic", "optax", "matplotlib", "tqdm", "blackjax"} & set(sys.modules)
 """
     subprocess.run(
         [sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"}

@@ -221,6 +221,15 @@ def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
     return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared)
 
 
+def one_block(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
+    """A copy of all the rows, for code that loops over passes itself. Few are a single chunk."""
+    step = device.power_of_two(count / 8, 8, 2**30)
+    capacity = step * math.ceil(count / step)
+    chunk = capacity if count <= 2 * _SMALL_ROWS else min(geometry.chunk, step)
+    geometry = Geometry(chunk, capacity, geometry.fields, chunk)
+    return _source(fields, geometry, [np.arange(count)], borrowed=False)
+
+
 def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int) -> Source:
     """One random row from each of `size` stretches: spread out, and in step with no cycle."""
     edges = np.linspace(0, count, size + 1).astype(np.intp)

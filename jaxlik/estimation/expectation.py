@@ -17,7 +17,7 @@ from jaxlik.parameters.views import frozen
 from jaxlik.record import replaced
 
 _DRAWS = 400_000  # over all rows; standard errors then have a Monte Carlo error near 0.2%
-_ROW = "(row)"
+ROW = "(row)"
 
 
 def has_expectation(problem: Problem) -> bool:
@@ -55,19 +55,19 @@ def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
         sampled = jax.vmap(lambda key: definition.sample(key, frozen(p), d))(keys)  # type: ignore[misc]
         return jax.vmap(at)(sampled.astype(d[response].dtype)).mean(axis=0)
 
-    return (problem if definition.nodes else numbered(problem)).over_rows(
+    return (problem if definition.nodes else _numbered(problem)).over_rows(
         "The density", expected, natural
     )
 
 
-def numbered(problem: Problem) -> Problem:
+def _numbered(problem: Problem) -> Problem:
     """With each row's number among its columns, for `row_key`."""
-    return problem.with_column(_ROW, np.arange(float(len(problem.rows.table))))
+    return problem.with_column(ROW, np.arange(float(len(problem.rows.table))))
 
 
 def row_key(key: Array, d: Any) -> Array:
     """A key of this row's own, whichever block it is in. A joint density gets just one."""
-    return jax.random.fold_in(key, d[_ROW].reshape(-1)[0].astype(np.uint32))
+    return jax.random.fold_in(key, d[ROW].reshape(-1)[0].astype(np.uint32))
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,14 @@ def row_information(law: Law, link: str) -> Callable[[Numbers], Array]:
     return jax.jit(jax.vmap(all_three, out_axes=1))
 
 
+def traced_penalty(
+    information: Callable[[Numbers], Array], matrix: Numbers, counts: Numbers, predictor: Numbers
+) -> Array:
+    """The penalty in plain JAX, for code that differentiates it itself."""
+    weights = counts * information(predictor)[0]
+    return jnp.log(jnp.diagonal(jnp.linalg.cholesky((matrix.T * weights) @ matrix))).sum()
+
+
 class Firth:
     def __init__(
         self, law: Law, link: str, design: Design, offset: Floats | None, counts: Floats
@@ -89,6 +97,10 @@ class Firth:
         return Expansion(
             value, score, (_squared_hat_form(z, x * slope[:, None]) - (x.T * (bend * hat)) @ x) / 2
         )
+
+    def traced(self, theta: Array) -> Array:
+        predictor = self._matrix @ theta + self._offset
+        return traced_penalty(self._information, self._columns[0], self._counts, predictor)
 
     def along(self, theta: Floats, basis: Floats) -> Floats:
         return self.expand(theta, True).information @ basis  # type: ignore[operator]

@@ -58,9 +58,8 @@ class Roughness:
             behind, ahead = self.at(index, -length), self.at(index, length)
             if not (behind.finite and ahead.finite):
                 return "edge"
-            smooth_fall = (
-                10 * length * (abs(self.here.score[index]) + length * abs(self.curvatures[index]))
-            )
+            slope = max(abs(point.score[index]) for point in (behind, self.here, ahead))
+            smooth_fall = 10 * length * (slope + length * abs(self.curvatures[index]))
             if min(behind.value, ahead.value) < self.here.value - smooth_fall - 1e4 * negligible(
                 self.here.value
             ):

@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxlik.arrays import Floats, Mask, require_float64
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import TRIALS, Definition
-from jaxlik.estimation.firth import row_information
+from jaxlik.estimation.firth import row_information, traced_penalty
 from jaxlik.estimation.mistakes import refuse_by_trace
 from jaxlik.estimation.regularity import PROBE, agrees, is_clear_of_limits, is_plain, random_signs
 from jaxlik.estimation.starts import lay_out, typical_entries
@@ -215,11 +215,8 @@ def _penalty(data: TracedData, layout: Layout, theta: Array) -> Array:
         data.matrices["mu"],
         data.columns.get(TRIALS, 1.0) * (1.0 if data.weights is None else data.weights),
     )
-    weights = (
-        counts
-        * row_information(regression.law, regression.link)(_predictors(data, inputs)["mu"])[0]
-    )
-    return jnp.log(jnp.diagonal(jnp.linalg.cholesky((matrix.T * weights) @ matrix))).sum()
+    information = row_information(regression.law, regression.link)
+    return traced_penalty(information, matrix, counts, _predictors(data, inputs)["mu"])
 
 
 def _climb(objective: Function, score: Function, start: Array, steps: int) -> Array:

@@ -101,7 +101,8 @@ class Bootstrap:
         label = self.estimates.columns[-1] if label is None else label
         if label not in self.estimates:
             raise ModelError(unknown("label", label, self.estimates.columns))
-        return plotting.bootstrap(ax, self.estimates[label], self.table().loc[label])
+        marks = self.table().loc[label, ["estimate", "lower", "upper"]]
+        return plotting.histogram(ax, self.estimates[label], marks, "refits")
 
     def __repr__(self) -> str:
         return f"{self.kind.capitalize()} bootstrap, {account(self.status)}\n\n{self.table()}"

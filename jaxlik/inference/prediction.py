@@ -34,13 +34,13 @@ from jaxlik.parameters.specs import Linear
 from jaxlik.record import UnknownName
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
-_NEED_A_VALUE = ("quantile", "survival", "probability")
+NEED_A_VALUE = ("quantile", "survival", "probability")
 
 
 def predict(
     solution: Solution, new: Any, what: Any, at: Any, level: float, effects: str = "modes"
 ) -> pd.DataFrame:
-    problem, table = solution.problem, _table(solution, new)
+    problem, table = solution.problem, table_of(solution, new)
     if levels := problem.definition.levels:
         names = {str(each): each for each in levels}
         if what == "link" and len(problem.mains) > 1:
@@ -58,7 +58,7 @@ def predict(
             )
         if what in problem.mains and what in names and at is None:
             what, at = "probability", [names[what]] * len(table)
-    if (at is None) == (isinstance(what, str) and what in _NEED_A_VALUE):
+    if (at is None) == (isinstance(what, str) and what in NEED_A_VALUE):
         raise ModelError(
             "at= goes with what='quantile', 'survival' or 'probability', and they need it."
         )
@@ -74,7 +74,7 @@ def predict(
             table = table.assigned(AT, _codes(table[AT], levels))
         if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
             raise ModelError("A quantile is at a probability between 0 and 1.")
-    function, low, high = _function(problem, what)
+    function, low, high = function_of(problem, what)
     if what == "quantile" and effects == "average":
         raise ModelError(
             "An average of quantiles is no quantile. Predict 'survival' at several values."
@@ -108,12 +108,12 @@ def _as_levels(problem: Problem, frame: pd.DataFrame, columns: list[str]) -> pd.
     return frame
 
 
-def _table(solution: Solution, new: Any) -> Table:
+def table_of(solution: Solution, new: Any) -> Table:
     solution.target.verify_functions()
     return solution.table() if new is None else read_table(new)
 
 
-def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
+def function_of(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
     """What to evaluate, and the range that its limits must keep to."""
     definition, whole_line = problem.definition, (-np.inf, np.inf)
     if callable(what):
@@ -147,7 +147,7 @@ def _function(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
     if what not in definition.specs:
         raise ModelError(
             unknown(
-                "thing to predict called", what, ["mean", "link", *_NEED_A_VALUE, *definition.specs]
+                "thing to predict called", what, ["mean", "link", *NEED_A_VALUE, *definition.specs]
             )
         )
     low, high = (
@@ -249,7 +249,7 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
     On the normal-score scale a new observation has variance one, plus that uncertainty. For a
     normal model with `small_sample`, this is the textbook t interval.
     """
-    problem, covariance, table = solution.problem, solution.covariance, _table(solution, new)
+    problem, covariance, table = solution.problem, solution.covariance, table_of(solution, new)
     quantile, logcdf = (
         quantile_function(problem, "a prediction interval"),
         at_value(problem, logcdf_of(problem, "")),
@@ -289,6 +289,6 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
 def membership(solution: Solution, new: Any) -> pd.DataFrame:
     if not (functions := solution.problem.definition.memberships):
         raise ModelError("Only a mixture has components to be a member of.")
-    results = [evaluate(solution, function, _table(solution, new), 0.0) for function in functions]
+    results = [evaluate(solution, function, table_of(solution, new), 0.0) for function in functions]
     chances = np.column_stack([values[:, 0] for _, values in results])
     return results[0][0].aligned(chances, [f"c{k}" for k in range(len(results))])

@@ -12,24 +12,24 @@ import pandas as pd
 from jaxlik import plotting
 from jaxlik.arrays import Floats
 from jaxlik.data.rows import Rows
-from jaxlik.data.table import Table
+from jaxlik.data.table import Table, read_table
 from jaxlik.errors import ModelError
+from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.binding import rebind
 from jaxlik.estimation.estimate import Status
-from jaxlik.estimation.expectation import numbered, row_key
+from jaxlik.estimation.expectation import ROW, row_key
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.random_effects import Effects
 from jaxlik.estimation.target import Target
 from jaxlik.inference.latent import given
 
 _GROUP = "(group)"
-_AT_ONCE = 32
 _MOST_REPEATED = 5_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simulation:
-    """Draws, for the rows that the fit used."""
+    """Draws of the response, for the rows that could be used."""
 
     _numbers: Floats
     _observed: Floats
@@ -58,9 +58,9 @@ class Simulation:
         return f"{len(self.values):,} simulations of {self._name} in {self.values.shape[1]:,} rows"
 
 
-def whole_count(count: Any) -> int:
+def whole_count(count: Any, name: str = "n") -> int:
     if not isinstance(count, int | np.integer) or count < 1:
-        raise ModelError(f"n must be a whole number from 1 up, not {count!r}.")
+        raise ModelError(f"{name} must be a whole number from 1 up, not {count!r}.")
     return int(count)
 
 
@@ -72,17 +72,18 @@ def require_estimate(solution: Solution) -> None:
 
 def sampler(solution: Solution, seed: int) -> Callable[[range], Floats]:
     """A function that gives the simulations with these numbers."""
-    problem = solution.problem
-    sample = problem.definition.require("simulation", "sample", "response")
     require_estimate(solution)
-    solution.target.verify_density()
-    if problem.column(str(problem.definition.response)).ndim > 1:
-        raise ModelError("Simulation needs a response with one number in each row.")
+    return partial(_drawing(solution, None, seed)[0], solution.estimate.theta)
+
+
+def _drawing(
+    solution: Solution, new: Any, seed: int
+) -> tuple[Callable[[Floats, range], Floats], Table]:
+    """A function of the points and of the simulations' numbers; and the rows that it draws for."""
+    problem, effects = solution.problem, solution.problem.definition.latent
+    sample = problem.definition.require("simulation", "sample", "response")
     # The function runs once for each key, which it reads from this array.
     placeholder = np.array([0x5EED, 0xFACADE], np.uint32)
-    rows, effects = numbered(problem), problem.definition.latent
-    if isinstance(effects, Effects):
-        rows = rows.with_column(_GROUP, 1.0 * effects.factor(problem.rows.table).codes)
 
     def drawn(p: Any, d: Any) -> Any:
         key = jax.random.wrap_key_data(jax.numpy.asarray(placeholder))
@@ -94,40 +95,54 @@ def sampler(solution: Solution, seed: int) -> Callable[[range], Floats]:
         )
         return given(partial(sample, row_key(key, d)), values)(p, d)
 
-    likelihood = rows.over_rows("The function given as sample=", drawn)
+    if new is None:
+        solution.target.verify_density()
+        if problem.column(str(problem.definition.response)).ndim > 1:
+            raise ModelError("Simulation needs a response with one number in each row.")
+    else:
+        solution.target.verify_functions()
+    table = problem.rows.table if new is None else read_table(new)
+    extras = {ROW: np.arange(float(len(table)))}
+    if isinstance(effects, Effects):
+        codes = effects.factor(table).codes
+        extras[_GROUP] = np.where(codes < 0, np.nan, codes)
+    for name, column in extras.items():
+        problem = problem.with_column(name, column) if new is None else problem
+        table = table.assigned(name, column)
+    if new is not None:
+        attachment = attach(problem, drawn, table)
+        problem = attachment.loaded(table := attachment.complete(table))
+    likelihood = problem.over_rows("The function given as sample=", drawn)
     slot = next(
         i
         for i, c in enumerate(likelihood.constants)
         if c.dtype == np.uint32 and np.array_equal(c, placeholder)
     )
 
-    def draw(numbers: range) -> Floats:
-        keys = np.array(
-            [np.random.SeedSequence([seed, number]).generate_state(2) for number in numbers]
-        )
-        at_once = _AT_ONCE if problem.source.count < 100_000 else 1
-        parts = np.resize(keys, (-(-len(keys) // at_once), at_once, 2))
-        values = np.hstack(
-            [likelihood.over_constant(solution.estimate.theta, slot, part) for part in parts]
-        ).T
-        if values.shape[1:] != (problem.source.count,):
+    def draw(thetas: Floats, numbers: range) -> Floats:
+        keys = [np.random.SeedSequence([seed, number]).generate_state(2) for number in numbers]
+        values = likelihood.over_points(thetas, slot, np.array(keys))
+        if values.shape[1:] != (len(table),):
             raise ModelError("The function given as sample= must give one value for each row.")
-        return values[: len(keys)]
+        return values
 
-    return draw
+    return draw, table
 
 
 def simulate(solution: Solution, count: int, seed: int) -> Simulation:
-    values, response = (
-        sampler(solution, seed)(range(whole_count(count))),
-        str(solution.problem.definition.response),
-    )
+    require_estimate(solution)
+    return simulate_at(solution, solution.estimate.theta, None, seed, whole_count(count))
+
+
+def simulate_at(
+    solution: Solution, thetas: Floats, new: Any, seed: int, count: int = 0
+) -> Simulation:
+    """One simulation for each row of `thetas`, or `count` at a single point."""
+    (draw, table), definition = _drawing(solution, new, seed), solution.problem.definition
+    response = str(definition.response)
+    observed = solution.problem.column(response) if new is None else np.zeros(0)
     return Simulation(
-        values,
-        solution.problem.column(response),
-        response,
-        solution.problem.rows.table,
-        solution.problem.definition.levels,
+        draw(thetas, range(count or len(thetas))), observed, response, table, definition.levels
     )
 
 

@@ -197,18 +197,20 @@ def weighted_hessian(
     return (jax.hessian(lambda at: values(at).ravel() @ weights)(theta),)
 
 
-def over_constant(
-    plan: Plan, slot: int, constants: Constants, theta: Array, values: Array, block: Block
+def over_points(
+    plan: Plan, slot: int | None, constants: Constants, thetas: Array, values: Any, block: Block
 ) -> Array:
-    """By row, the function with one of its constants taking each of the values in turn."""
+    """By row, the function at each of the thetas, with each value in one constant's place.
+
+    One theta may stand for all.
+    """
 
     def columns(chunk: Chunk) -> Array:
-        def one(value: Array) -> Array:
-            return replace(
-                chunk, constants=(*constants[:slot], value, *constants[slot + 1 :])
-            ).values(theta)
+        def one(theta: Array, value: Array) -> Array:
+            own = [value if index == slot else c for index, c in enumerate(constants)]
+            return replace(chunk, constants=own).values(theta)
 
-        return jax.vmap(one, out_axes=-1)(values)
+        return jax.vmap(one, (0 if thetas.ndim > 1 else None, 0), -1)(thetas, values)
 
     return _by_row(plan, constants, block, columns)
 

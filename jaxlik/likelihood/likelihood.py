@@ -39,6 +39,11 @@ class Likelihood:
         self.latest: tuple[Floats, bool, float, Floats] | None = None
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
+    @property
+    def factors_matrices(self) -> bool:
+        """If so, it must run `alone`."""
+        return _uses(self.plan.graph, _FACTORIZATIONS)
+
     def kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
         require_float64()
         if (key := (kernel, self.plan.graph, *static)) not in self._kernels:
@@ -46,7 +51,7 @@ class Likelihood:
 
         def run(*arguments: Any) -> Any:
             try:
-                if _uses(self.plan.graph, _FACTORIZATIONS):
+                if self.factors_matrices:
                     return alone(self._kernels[key], self.constants, *arguments)
                 return self._kernels[key](self.constants, *arguments)
             except (NotImplementedError, ValueError, TypeError) as error:
@@ -153,8 +158,21 @@ class Likelihood:
     def hessian(self, theta: Floats, weights: Floats) -> Floats:
         return self.source.sum(partial(self.kernel(kernels.weighted_hessian), theta, weights))[0]
 
-    def over_constant(self, theta: Floats, slot: int, values: Numbers) -> Floats:
-        return self._by_row(partial(self.kernel(kernels.over_constant, slot), theta, values))
+    def over_points(self, thetas: Floats, slot: int | None = None, values: Any = None) -> Floats:
+        """As the kernel, with the points along the first axis."""
+        kernel, count = (
+            self.kernel(kernels.over_points, slot),
+            len(thetas if values is None else values),
+        )
+        width = 1024 if not self.plan.geometry.fields else 32 if self.source.count < 100_000 else 1
+        parts = []
+        for picks in np.resize(np.arange(count), (-(-count // width), width)):  # one compiled size
+            own = (
+                thetas if thetas.ndim == 1 else thetas[picks],
+                None if values is None else values[picks],
+            )
+            parts.append(np.moveaxis(self._by_row(partial(kernel, *own)), -1, 0))
+        return np.concatenate(parts)[:count]
 
     def linearize(self, theta: Floats) -> list[Floats]:
         return self.source.sum(partial(self.kernel(kernels.linearization), theta))

@@ -6,6 +6,7 @@ because `jacobian` differentiates it by a complex step, which compiles nothing.
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 from typing import Any
 
@@ -35,6 +36,10 @@ class Transform:
 
     def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
         return value
+
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        """Of the free entries in the raw numbers, up to a constant."""
+        return 0.0
 
     def indices(self) -> list[tuple[int, ...]]:
         return list(np.ndindex(self.shape))
@@ -111,9 +116,20 @@ class Interval(Transform):
         )
         return _select(floored | capped, xp.log(above) - xp.log(below), value, xp)
 
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        _, _, floored, capped = self._cases()
+        one_sided = raw * (1.0 * floored - capped)
+        both = floored & capped
+        return xp.sum(_select(both, _log_bell(raw, xp), one_sided, xp) if both.any() else one_sided)
+
     def limits(self) -> tuple[Numbers, Numbers]:
         low, high = (np.broadcast_to(end, self.shape).ravel() for end in (self.low, self.high))
         return low, high
+
+
+def _log_bell(raw: Numbers, xp: Any) -> Numbers:
+    """The log of the logistic function's slope."""
+    return raw - 2 * xp.logaddexp(raw, 0.0)
 
 
 def _select(mask: Mask, chosen: Numbers, other: Numbers, xp: Any) -> Numbers:
@@ -138,6 +154,9 @@ class Simplex(Transform):
     def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
         return xp.log(value[:-1]) - xp.log(value[-1])
 
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        return raw.sum() - self.shape[0] * reduce(xp.logaddexp, raw, 0.0)
+
     def limits(self) -> tuple[Numbers, Numbers]:
         return 0.0, 1.0
 
@@ -156,6 +175,9 @@ class Ordered(Transform):
 
     def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
         return xp.concatenate([value[..., :1], xp.log(xp.diff(value))], axis=-1)
+
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        return raw[1:].sum()
 
     def constrained(self) -> Mask:
         return np.arange(self.shape[0]) > 0
@@ -183,6 +205,9 @@ class Covariance(Transform):
     def unconstrain(self, value: Numbers, xp: Any = np) -> Numbers:
         diagonal, entries = self._diagonal(), self.entries(xp.linalg.cholesky(value).T)
         return xp.where(diagonal, xp.log(xp.where(diagonal, entries, 1.0)), entries)
+
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        return raw @ (self._diagonal() * (self.shape[0] + 1.0 - np.triu_indices(self.shape[0])[0]))
 
     def indices(self) -> list[tuple[int, ...]]:
         return [index for index in np.ndindex(self.shape) if index[0] <= index[1]]
@@ -233,6 +258,12 @@ class Stationary(_Partial):
             value = (value[:-1] + last * value[:-1][::-1]) / (1 - last**2)
         return 2 * xp.arctanh(xp.stack(partials[::-1]))
 
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        lags = np.arange(self.shape[0])
+        return -xp.logaddexp(raw, 0.0) @ (1.0 + (lags + 1) // 2) - xp.logaddexp(-raw, 0.0) @ (
+            1.0 + lags // 2
+        )
+
 
 class Invertible(Stationary):
     requirement = "the coefficients of an invertible moving average"
@@ -276,6 +307,10 @@ class Correlation(_Partial):
         factor = xp.linalg.cholesky(xp.append(value, 1.0)[position])
         rests = xp.sqrt(xp.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])
         return 2 * xp.arctanh(factor[second, first] / rests[second, first])
+
+    def log_jacobian(self, raw: Numbers, xp: Any = np) -> Numbers:
+        size = int(np.sqrt(2 * len(raw))) + 1
+        return _log_bell(raw, xp) @ ((size - np.triu_indices(size, 1)[0]) / 2)
 
     def limits(self) -> tuple[Numbers, Numbers]:
         return -1.0, 1.0
