@@ -26,6 +26,7 @@ from jaxlik.parameters.specs import (
     simplex,
 )
 from jaxlik.parameters.views import logs
+from jaxlik.streaming.streams import stream
 
 enable_float64()
 
@@ -60,4 +61,5 @@ __all__ = [
     "random",
     "simplex",
     "special",
+    "stream",
 ]

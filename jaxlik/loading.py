@@ -11,7 +11,7 @@ import scipy.sparse
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
 from jaxlik.data.formula import Formula, Term, parse, spell_out_dot
-from jaxlik.data.rows import Rows
+from jaxlik.data.rows import Absent, CountedRows
 from jaxlik.errors import Error, ModelError, listing
 from jaxlik.estimation.definition import Definition, LatentValues
 from jaxlik.estimation.estimate import Cause, Covariance, Estimate, Spread, Status, no_spread
@@ -50,17 +50,11 @@ _TRANSFORMS = {
 }
 
 
-def _no_data(*_: Any, **__: Any) -> NoReturn:
-    raise ModelError(
-        "This needs the data, which a saved fit does not hold. Pass new data, or refit with "
-        "model.fit(data, start=fit.params)."
-    )
-
-
-class _Absent:
-    """Stands where the data were."""
-
-    __getattr__ = __len__ = _no_data
+_ABSENT = Absent(
+    "This needs the data, which a saved fit does not hold. Refit with "
+    "model.fit(data, start=fit.params) or, to predict, pass new data."
+)
+_no_data = _ABSENT.refuse
 
 
 class _Detached(Target):
@@ -82,15 +76,6 @@ class _Detached(Target):
                 "This needs your own functions, which a file does not hold. Use jl.load(path, "
                 "model=model)."
             )
-
-
-@dataclass(frozen=True, eq=False)
-class _CountedRows(Rows):
-    count: int = 0
-
-    @property
-    def nobs(self) -> int:
-        return self.count
 
 
 @dataclass(frozen=True)
@@ -123,8 +108,8 @@ def _fit(content: dict[str, Any], model: Model | None) -> Fit:
     definition = _definition(content, specs, model)
     _require_safe(definition, designs, model)
     _require_terms(definition, designs if model else {})
-    absent = cast(Any, _Absent())
-    rows = _CountedRows(absent, None, content["sampling"], (), int(content["nobs"]))
+    absent = cast(Any, _ABSENT)
+    rows = CountedRows(absent, None, content["sampling"], (), int(content["nobs"]))
     problem = Problem(definition, layout, designs, rows, content["data_notes"], absent, absent)
     problem.__dict__["response_traits"] = content["response_traits"]
     estimate, chosen = _estimate(content["estimate"], layout.size), content["covariance"]

@@ -1,6 +1,7 @@
 """A model: a log-density and its parameters, with no data."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,15 +9,20 @@ import pandas as pd
 from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
+from jaxlik.device import local_devices
 from jaxlik.errors import ModelError
 from jaxlik.estimation import pure, random_effects, refinement
-from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit, announced
 from jaxlik.inference.evaluation import Evaluation
 from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import Random, checked_specs
+from jaxlik.streaming.opening import open_problem
+
+
+def _weights(*given: Any) -> dict[str, Any]:
+    return dict(zip(("weights", "sampling_weights", "precision_weights"), given, strict=True))
 
 
 class Model:
@@ -99,11 +105,13 @@ class Model:
         max_iter: int | None = None,
         starts: int | Iterable[Any] | None = None,
         seed: int = 0,
+        devices: Any = None,
+        callback: Callable[[pd.Series], Any] | None = None,
     ) -> Fit:
         """Maximize the likelihood. Warns with `FitWarning` unless the fit has converged.
 
         Args:
-            data: A mapping of arrays, or a pandas, polars or Arrow table.
+            data: A mapping of arrays, a pandas, polars or Arrow table, or a `jl.stream`.
             start: Natural-scale values by name or label, in place of the declared ones.
             weights: How often each row occurred: a column name, an expression or an array.
             sampling_weights: Inverse chances of being sampled. They bring sandwich errors.
@@ -113,10 +121,16 @@ class Model:
             max_iter: The most steps to take.
             starts: How many starts to try in all, or a list of further ones. See `Fit.maxima`.
             seed: For drawing those starts.
+            devices: A list of JAX's devices, or a count, among which to deal the rows.
+            callback: Is called with each better point, by label, which `start=` can resume from.
         """
-        options = Options(method, max_iter)
-        inputs = weighted(self._definition, data, weights, sampling_weights, precision_weights)
-        problem = bind(*inputs, missing, options.most_parameters)
+        options, kinds = (
+            Options(method, max_iter, callback),
+            _weights(weights, sampling_weights, precision_weights),
+        )
+        problem = open_problem(
+            self._definition, data, kinds, missing, options.most_parameters, devices
+        )
         solution = refinement.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
         return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
@@ -134,6 +148,7 @@ class Model:
         method: Any = "newton",
         missing: str = "raise",
         max_iter: int | None = None,
+        devices: Any = None,
     ) -> fits.Fits:
         """Fit each group of a long table, or each row of some arrays. Failures share one warning.
 
@@ -143,14 +158,19 @@ class Model:
             each: Columns with a leading axis for the fits, such as `{"y": Y}`.
             start: As for `fit`. A value with one more axis has a row for each fit.
             missing: With "raise", a fit that has a gap is `invalid`; "drop" leaves out the row.
+            devices: A list of this process's devices, or a count, among which to deal the fits.
         """
-        kinds = {
-            "weights": weights,
-            "sampling_weights": sampling_weights,
-            "precision_weights": precision_weights,
-        }
+        kinds = _weights(weights, sampling_weights, precision_weights)
         solutions = fit_many(
-            self._definition, data, by, each, start, kinds, Options(method, max_iter), missing
+            self._definition,
+            data,
+            by,
+            each,
+            start,
+            kinds,
+            Options(method, max_iter),
+            missing,
+            local_devices(devices)[0],
         )
         result = fits.Fits(solutions)
         return fits.announced(
@@ -187,6 +207,11 @@ class Model:
         """
         return check(self._definition, data, start, missing, support)
 
+    def _at(self, params: Any, data: Any, weights: Any, missing: str) -> Evaluation:
+        return Evaluation(
+            partial(open_problem, self._definition, data, {"weights": weights}, missing), params
+        )
+
     def loglik(
         self,
         params: Any,
@@ -197,7 +222,7 @@ class Model:
         per_row: bool = False,
     ) -> float | pd.Series:
         """The log-likelihood, without any penalty, at natural-scale `params`."""
-        return Evaluation(self._definition, params, data, weights, missing).loglik(per_row)
+        return self._at(params, data, weights, missing).loglik(per_row)
 
     def score(
         self,
@@ -209,10 +234,10 @@ class Model:
         per_row: bool = False,
     ) -> pd.Series | pd.DataFrame:
         """The gradient of `loglik` in the labels that are not fixed."""
-        return Evaluation(self._definition, params, data, weights, missing).score(per_row)
+        return self._at(params, data, weights, missing).score(per_row)
 
     def information(
         self, params: Any, data: Any, *, weights: Any = None, missing: str = "raise"
     ) -> pd.DataFrame:
         """The observed information: minus the Hessian of `loglik` in those labels."""
-        return Evaluation(self._definition, params, data, weights, missing).information()
+        return self._at(params, data, weights, missing).information()

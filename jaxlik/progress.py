@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 
-def progress(total: int, description: str) -> Any:
+def progress(total: int | None, description: str) -> Any:
     """A context manager with `update(count)`. Nothing appears in the first second."""
     from tqdm.auto import tqdm
 

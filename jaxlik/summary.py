@@ -141,8 +141,12 @@ def _against_intercept(solution: Solution) -> tuple[str, ...]:
     ]
     if not terms or not (design.formula.absorbed or "Intercept" in design.terms):
         return ()
-    # A likelihood ratio would assume what a sandwich was chosen to doubt.
-    method = "Wald" if solution.covariance.kind == "sandwich" or problem.definition.reml else "LR"
+    # A likelihood ratio would assume what a sandwich was chosen to doubt, and read a stream again.
+    method = (
+        "Wald"
+        if solution.covariance.kind == "sandwich" or problem.definition.reml or problem.stream
+        else "LR"
+    )
     try:
         outcome = run_test(
             solution,

@@ -78,3 +78,27 @@ def test_a_level_without_events_diverges(veteran):
     with pytest.warns(jl.FitWarning, match="diverged"):
         fit = jl.cox("time ~ karno + spared", event="status").fit(data)
     assert fit.flagged == ["spared"]
+
+
+def test_a_trend_that_cancels_in_every_risk_set_changes_nothing(rng):
+    start, x = np.arange(900.0) % 30, rng.normal(size=900)
+    wait = rng.exponential(np.exp(1 - x))
+    data = pd.DataFrame({"start": start, "t": start + np.minimum(wait, 1), "e": wait < 1})
+    model = jl.cox("t ~ x", event="e", entry="start")
+    trending, strata = (
+        model.fit(data.assign(x=x + 3 * start)),
+        jl.cox("t ~ x", event="e", strata="start").fit(data.assign(x=x)),
+    )
+    for kind in "observed", "sandwich":
+        assert_fit(trending.with_cov(kind), answer(strata.with_cov(kind)), 1e-6)
+
+
+def test_what_strata_absorb_is_unidentified_and_ties_must_match(veteran):
+    with pytest.warns(jl.FitWarning, match="unidentified"):
+        fit = jl.cox("time ~ karno + trt", event="status", strata="trt").fit(veteran)
+    null = jl.cox("time ~ karno", event="status", strata="trt").fit(veteran)
+    assert_allclose(fit.se, [null.se.karno, np.nan])
+    with pytest.raises(jl.ModelError, match="ties"):
+        jl.compare(
+            null, jl.cox("time ~ karno", event="status", strata="trt", ties="breslow").fit(veteran)
+        )

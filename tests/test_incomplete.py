@@ -109,3 +109,11 @@ def test_many_fits_are_the_single_ones(model, rng):
     assert_fit(model.fit(data[60:]), (np.asarray(fits.params)[1], np.asarray(fits.se)[1]))
     assert_allclose(fits.bic[1], fits[1].bic)
     assert_allclose(fits.with_cov("sandwich").cov[1], fits[1].with_cov("sandwich").cov, atol=1e-12)
+
+
+def test_a_small_far_component_is_found_in_large_data(rng):
+    parts = [rng.normal(mean, 1, count) for mean, count in ((0, 24_000), (6, 6000), (30, 300))]
+    fit = jl.mixture("y ~ 1", components=3).fit({"y": np.concatenate(parts)})
+    assert_allclose(
+        [fit.params["c2.Intercept"], fit.params["c2.sigma"]], [parts[2].mean(), parts[2].std()]
+    )

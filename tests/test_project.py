@@ -30,6 +30,7 @@ LAYERS = [
     *(
         "families",
         "estimation",
+        "streaming",
         "inference",
         "bayes",
         "checking",

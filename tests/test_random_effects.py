@@ -62,6 +62,26 @@ def test_what_cannot_apply_is_refused(slopes, sleep):
             jl.glm(f"Reaction ~ {terms}").fit(sleep)
 
 
+def test_a_slopes_correlation_vanishes_with_it(sleep):
+    result = (
+        jl.glm("Reaction ~ Days + (Days | Subject)").fit(sleep).test({"Subject.sd[Days]": 0}, "lr")
+    )
+    assert_allclose(result.pvalue, stats.chi2.sf(42.139, [1, 2]).mean(), 1e-3)  # lme4's statistic
+
+
+def test_an_effect_with_two_modes_is_integrated_over_both(rng):
+    group, grid = np.arange(120) // 4, np.linspace(-7, 7, 20_001)
+    y = (1 + rng.normal(size=30))[group] ** 2 + 0.05 * rng.normal(size=120)
+    params = {"a": 1.0, "u": jl.random("g"), "s": jl.positive()}
+    fit = jl.Model(lambda p, d: norm.logpdf(d.y, (p.a + p.u) ** 2, p.s), params).fit(
+        {"y": y, "g": group}
+    )
+    a, sd, s = np.asarray(fit.params)
+    logs = stats.norm.logpdf(y, (a + sd * grid[:, None]) ** 2, s) @ np.eye(30)[group]
+    exact = special.logsumexp(logs + stats.norm.logpdf(grid)[:, None], 0, grid[1] - grid[0]).sum()
+    assert_allclose(fit.loglik, exact, atol=2e-3)
+
+
 def test_independent_effects(sleep):
     fit = jl.glm("Reaction ~ Days + (Days || Subject)").fit(sleep)
     assert_as_r(fit, [251.4051, 10.467286, 24.171267, 5.7994086, 25.556135], -876.00163)
@@ -131,6 +151,8 @@ def test_the_default_has_enough_points_for_small_groups_with_large_effects(rng):
     events = np.bincount(group, y)[:, None]
     exact = np.log((chance**events * (1 - chance) ** (2 - events)) @ weights).sum()
     assert_allclose(fit.loglik, exact, atol=2e-4)
+    with pytest.raises(jl.ModelError, match="same quadrature"):
+        jl.compare(fit, jl.glm("y ~ (1 | g)", "binomial", quadrature=1).fit({"y": y, "g": group}))
     assert_allclose(fit.predict(effects="average").estimate, chance @ weights, 1e-5)
 
 

@@ -96,3 +96,15 @@ def test_overdifferencing_is_a_boundary():
         fit = jl.arma("y ~ 1", order=(0, 1)).fit({"y": y})
     assert {"Intercept", "ma[L1]"} & set(fit.flagged) == {"ma[L1]"}
     assert_allclose(fit.params.ma, -1, 1e-4)
+
+
+def test_a_like_length_compiles_nothing_and_cancelling_roots_are_not_tested(rng, compiles):
+    y, model = signal.lfilter([1, 0.4], [1, -0.6], rng.normal(size=900)), jl.arma("y ~ 1", (1, 1))
+    fit, before = model.fit({"y": y}), compiles()
+    assert model.fit({"y": y[:600]}).converged
+    assert compiles() == before
+    assert len(fit.residuals()) == 900
+    with pytest.raises(jl.ModelError, match="roots that cancel"):
+        fit.test({"ar[L1]": 0, "ma[L1]": 0}, "lr")
+    with pytest.raises(jl.ModelError, match="roots that cancel"):
+        jl.lr_test(jl.glm("y ~ 1").fit({"y": y}), fit)

@@ -5,7 +5,7 @@ import decimal
 import numbers
 import re
 import unicodedata
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -211,6 +211,30 @@ def as_factor(column: Column) -> Factor:
         return replace(column, declared=True)
     codes, levels = pd.factorize(column, sort=True)
     return _factor(codes, list(levels), declared=True)
+
+
+def joined(name: str, parts: Sequence[Column]) -> Column:
+    """One part after another. Levels keep an order that one part gives in full, or are sorted."""
+    factors = [part for part in parts if isinstance(part, Factor)]
+    if not factors and len({part.shape[1:] for part in parts}) == 1:
+        return np.concatenate(parts)
+    kinds = {isinstance(level, str) for factor in factors for level in factor.levels}
+    if len(factors) < len(parts) or len(kinds) > 1:
+        raise DataError(
+            f"Column {name!r} changes its kind between chunks, as from numbers to text. Give it "
+            "one type."
+        )
+    levels = max((factor.levels for factor in factors), key=len)
+    ranked = any(factor.ranked for factor in factors)
+    if not all(tuple(filter(set(f.levels).__contains__, levels)) == f.levels for f in factors):
+        if ranked:
+            raise DataError(
+                f"The chunks of column {name!r} order its levels differently. Give each the whole "
+                "list."
+            )
+        levels = tuple(sorted({level for factor in factors for level in factor.levels}))  # type: ignore[type-var]
+    codes = np.concatenate([factor.with_levels(levels, name).codes for factor in factors])
+    return Factor(codes, levels, all(factor.declared for factor in factors), ranked)
 
 
 def missing_rows(column: Column) -> Mask | None:

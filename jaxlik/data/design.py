@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -19,6 +19,8 @@ from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, unknown
 
+# Pieces that suit these rows, one dense piece, or pieces that are the same for any rows
+Storage = Literal["fitting", "dense", "uniform"]
 _SMALL_CELLS = 100_000  # such a design is one dense piece, so that like-sized ones share code
 _NARROW = 2  # a term this narrow is cheaper as plain columns than as codes
 _WORTH_A_PIECE = 8  # so many narrow columns are stored apart from the float64 ones
@@ -102,7 +104,11 @@ def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
 
 
 def build_design(
-    formula: Formula, table: Table, most: int, like: Design | None = None, dense: bool = False
+    formula: Formula,
+    table: Table,
+    most: int,
+    like: Design | None = None,
+    storage: Storage = "fitting",
 ) -> Design:
     """At most `most` columns. With `like`, levels and knots are as that design learned them."""
     state: dict[str, Any] = {} if like is None else dict(like.state)
@@ -131,9 +137,7 @@ def build_design(
             combinations = product(*(coding.names for coding in reversed(codings)))
             names += [":".join(reversed(each)) or "Intercept" for each in combinations]
         terms[term.name] = range(first, len(names))
-    pieces = _pieces(
-        products, len(table), len(names), dense or len(table) * len(names) <= _SMALL_CELLS
-    )
+    pieces = _pieces(products, len(table), len(names), storage)
     return Design(formula, tuple(names), terms, pieces, coded, contrasts, state)
 
 
@@ -211,8 +215,9 @@ def _width(codings: Sequence[_Coding]) -> int:
 
 
 def _pieces(
-    products: list[tuple[int, list[_Coding]]], rows: int, width: int, small: bool
+    products: list[tuple[int, list[_Coding]]], rows: int, width: int, storage: Storage
 ) -> tuple[DensePiece | CodedPiece, ...]:
+    small = storage == "dense" or (storage == "fitting" and rows * width <= _SMALL_CELLS)
     pieces: list[DensePiece | CodedPiece] = []
     columns: dict[int, Numbers] = {}
     codes: list[Numbers] = []
@@ -222,7 +227,9 @@ def _pieces(
         numeric = [coding for coding in codings if coding.numbers is not None]
         matrix = numeric[0].numbers if len(codings) == len(numeric) == 1 else None
         by_columns = matrix is None or small or len(positions) == 1
-        if device.is_resident(matrix) or not (by_columns or np.asarray(matrix).flags.f_contiguous):
+        if device.is_resident(matrix) or not (
+            by_columns or (storage == "fitting" and np.asarray(matrix).flags.f_contiguous)
+        ):
             pieces.append(DensePiece(positions, matrix))
         elif small or len(numeric) == len(codings) or len(positions) <= _NARROW:
             columns.update(zip(positions, _products(codings, rows), strict=True))
@@ -241,7 +248,7 @@ def _pieces(
                     )
                 )
     narrow = {at: column for at, column in columns.items() if column.itemsize < 8}
-    if small or len(narrow) < _WORTH_A_PIECE:
+    if small or storage == "uniform" or len(narrow) < _WORTH_A_PIECE:
         narrow = {}
     for group in narrow, {at: column for at, column in columns.items() if at not in narrow}:
         if group:

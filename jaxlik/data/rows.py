@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -30,6 +30,33 @@ class Rows:
     @property
     def nobs(self) -> int:
         return len(self.table) if self.weights is None or self.sampling else int(self.weights.sum())
+
+
+class NoRows(DataError):
+    """No row is left to fit."""
+
+
+class Absent:
+    """Stands where rows would be, and refuses every use."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ModelError(self._reason)
+
+    __getattr__ = __len__ = refuse
+
+
+@dataclass(frozen=True, eq=False)
+class CountedRows(Rows):
+    """Those whose table is `Absent`."""
+
+    count: int = 0
+
+    @property
+    def nobs(self) -> int:
+        return self.count
 
 
 def select_rows(
@@ -64,7 +91,7 @@ def select_rows(
         notes.append(f"{_rows((values == 0).sum())} left out: weight zero")
         table, values = table.subset(values > 0), values[values > 0]
     if not len(table):
-        raise DataError(
+        raise NoRows(
             "; ".join(["The data have no rows to fit", *notes]) + ".",
             given.position(np.arange(len(given))),
         )

@@ -1,16 +1,19 @@
 """Keeps a dict's columns as they were, for a fit that asks for one later, such as a cluster."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from jaxlik.data.columns import Column, Factor
 from jaxlik.errors import DataError
 
 SMALL = 100_000  # cells; copying fewer costs next to nothing
 _MOST_COPIED = 20 * SMALL
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def guarded(data: dict[Any, Any]) -> dict[str, Callable[[], Any]]:
@@ -46,3 +49,20 @@ def row_checksums(values: np.ndarray) -> np.ndarray:
     bits = values.view(f"u{values.itemsize}").reshape(len(values), -1)
     odd = np.random.default_rng(0).integers(0, 2**63, bits.shape[1], np.uint64) | np.uint64(1)
     return np.einsum("ij,j->i", bits, odd) | np.uint64(1)
+
+
+def unordered_checksum(columns: Sequence[Column]) -> int:
+    """A sum over the rows, which changes with any cell and not with the order of the rows."""
+    rows = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        if isinstance(column, Factor):
+            names = np.array([*map(str, column.levels), ""], object)
+            bits = pd.util.hash_array(names, categorize=False)[column.codes]
+        else:
+            values = np.ascontiguousarray(column, np.float64)
+            bits = values.view(np.uint64) if values.ndim == 1 else row_checksums(values)
+        rows += bits
+        rows *= _ODD
+    rows ^= rows >> np.uint64(31)
+    rows *= _ODD
+    return int((rows ^ (rows >> np.uint64(29))).sum())

@@ -117,6 +117,8 @@ class Source:
     blocks: tuple[Block, ...]
     rows: tuple[range | Indices, ...]  # the rows of each block
     borrowed: bool  # some blocks are views of arrays that the caller can still change
+    devices: tuple[Any, ...] = ()  # among which the blocks are dealt, if the user chose any
+    resident = True
 
     @property
     def count(self) -> int:
@@ -160,7 +162,7 @@ class Source:
             header = np.r_[old[: number + 1], 0, old[number + 2 :]]
             buffers = (
                 *block.buffers[:number],
-                jax.device_put(buffer),
+                jax.device_put(buffer, block.header.device if self.devices else None),
                 *block.buffers[number + 1 :],
             )
             return Block(buffers, jax.device_put(header.astype(np.int32)))
@@ -205,9 +207,16 @@ def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: 
     return Geometry(chunk, capacity, shapes, chunk)
 
 
-def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
+def load(
+    fields: Sequence[Field], geometry: Geometry, count: int, devices: tuple[Any, ...] = ()
+) -> Source:
     """All the rows. Vectors must be the fit's own; a matrix may belong to the caller."""
     # A view starts a little before its rows and ends a little after, so the ends are copied.
+    if len(devices) > 1:
+        shares = len(devices) * math.ceil(count / geometry.capacity / len(devices))
+        return _source(
+            fields, geometry, np.array_split(np.arange(count), min(shares, count)), False, devices
+        )
     room, spans = count - 2 * _SLACK, []
     if room >= geometry.capacity > geometry.chunk:
         threads = device.sized(WORKERS, 1)
@@ -218,7 +227,7 @@ def load(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
         spans = [range(*pair) for pair in pairwise(edges.tolist()) if pair[0] < pair[1]]
     rest = np.r_[:_SLACK, spans[-1].stop : count] if spans else np.arange(count)
     shared = bool(spans) and any(_viewable(field) and field.shape for field in fields)
-    return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared)
+    return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared, devices)
 
 
 def one_block(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
@@ -239,15 +248,20 @@ def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int
 
 def _divide(rows: Indices, geometry: Geometry) -> list[Indices]:
     threads = device.sized(min(WORKERS, max(len(rows) // _ROWS_PER_WORKER, 1)), 1)
-    if geometry.chunk == geometry.capacity == len(rows):
+    if geometry.chunk == geometry.capacity >= len(rows):
         threads = 1
     return np.array_split(rows, threads * math.ceil(len(rows) / geometry.capacity / threads))
 
 
 def _source(
-    fields: Sequence[Field], geometry: Geometry, rows: Sequence[range | Indices], borrowed: bool
+    fields: Sequence[Field],
+    geometry: Geometry,
+    rows: Sequence[range | Indices],
+    borrowed: bool,
+    devices: tuple[Any, ...] = (),
 ) -> Source:
-    def block(own: range | Indices) -> Block:
+    def block(number: int) -> Block:
+        own, place = rows[number], devices[number % len(devices)] if devices else None
         parts = [
             _view(field, own, geometry.capacity)
             if isinstance(own, range) and _viewable(field)
@@ -255,9 +269,11 @@ def _source(
             for field in fields
         ]
         header = np.array([len(own), *(start for _, start in parts)], np.int32)
-        return jax.device_put(Block(tuple(buffer for buffer, _ in parts), header))  # type: ignore[arg-type]
+        return jax.device_put(Block(tuple(buffer for buffer, _ in parts), header), place)  # type: ignore[arg-type]
 
-    return Source(geometry, tuple(in_parallel(block, rows)), tuple(rows), borrowed)
+    return Source(
+        geometry, tuple(in_parallel(block, range(len(rows)))), tuple(rows), borrowed, devices
+    )
 
 
 def _selector(rows: range | Indices) -> slice | Indices:

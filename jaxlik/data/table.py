@@ -1,7 +1,7 @@
 """A user's data, whatever holds it, as named columns that are read only when asked for."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -185,6 +185,31 @@ class Table:
         return None if complete else missing_rows(column)
 
 
+class Stream:
+    """Made by `jl.stream`."""
+
+    def head(self) -> Table | None:
+        """Some first rows, with all the columns. None if there are none."""
+        raise NotImplementedError
+
+    def pieces(self, names: Sequence[str]) -> Iterator[Table]:
+        """All the rows, with at least these columns."""
+        raise NotImplementedError
+
+
+def piece_rows(width: int) -> int:
+    return device.power_of_two(2**21 / max(width, 1), 256, 2**17)
+
+
+def owned_table(
+    columns: Mapping[str, Column], names: Iterable[str] = (), others: Callable[[str], Any] = str
+) -> Table:
+    """Of columns that are already read, and nobody else's. `others` fetches any further names."""
+    origin = Origin([*columns, *names], lambda n: columns[n] if n in columns else others(n))
+    origin._columns.update(columns)
+    return Table(origin)
+
+
 def _is_scalar(values: Any) -> bool:
     return isinstance(values, str) or getattr(values, "ndim", None) == 0 or np.isscalar(values)
 
@@ -194,6 +219,10 @@ def read_table(data: Any) -> Table:
 
 
 def _origin(data: Any) -> Origin:
+    if isinstance(data, Stream):
+        raise DataError(
+            "This takes data in memory. Streams are for fit, loglik, score and information."
+        )
     if isinstance(data, pd.DataFrame):
         data, labels = data.copy(deep=False), {str(label): label for label in data.columns}
 

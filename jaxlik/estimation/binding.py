@@ -8,13 +8,14 @@ import numpy as np
 from jaxlik.arrays import Floats, require_float64
 from jaxlik.data import formula as formulas
 from jaxlik.data.columns import Factor
-from jaxlik.data.design import Design, build_design, columns_of, total_offset
+from jaxlik.data.design import Design, Storage, build_design, columns_of, total_offset
 from jaxlik.data.expressions import columns_read
 from jaxlik.data.formula import Formula
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field, choose_geometry, load
 from jaxlik.data.table import Table, read_table
+from jaxlik.device import rounded_up
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
@@ -74,6 +75,7 @@ def bind(
     like: Iterable[Design] = (),
     state: Any = (),
     reserved: Iterable[str] = (),
+    devices: tuple[Any, ...] = (),
 ) -> Problem:
     """`most` bounds the number of parameters. `like` and `state` are an earlier fit's coding.
 
@@ -87,7 +89,7 @@ def bind(
     if regression and (state := state or regression.state_in(rows.table)):
         definition = regression.with_state(state)
         parsed = parse_formulas(definition, table, weights, reserved)
-    return assemble(definition, parsed, readings, rows, most, like)
+    return assemble(definition, parsed, readings, rows, most, like, devices)
 
 
 def _beside_formulas(definition: Definition, table: Table, weights: Weights | None) -> list[str]:
@@ -102,6 +104,21 @@ def _beside_formulas(definition: Definition, table: Table, weights: Weights | No
     ]
 
 
+def needed(
+    definition: Definition,
+    parsed: Mapping[str, Formula],
+    readings: Collection[str],
+    table: Table,
+    weights: Weights | None,
+) -> tuple[Table, list[str]]:
+    """The table, perhaps with a further column, and the columns that may have no gap."""
+    table, names = (
+        definition.regression.required(table) if definition.regression else (table, [*readings])
+    )
+    names += _beside_formulas(definition, table, weights)
+    return table, names + [n for formula in parsed.values() for n in columns_of(formula, table)]
+
+
 def select(
     definition: Definition,
     parsed: Mapping[str, Formula],
@@ -111,11 +128,7 @@ def select(
     missing: str,
 ) -> Rows:
     """The rows that have all that the model reads."""
-    table, names = (
-        definition.regression.required(table) if definition.regression else (table, [*readings])
-    )
-    names += _beside_formulas(definition, table, weights)
-    names += [name for formula in parsed.values() for name in columns_of(formula, table)]
+    table, names = needed(definition, parsed, readings, table, weights)
     if missing == "keep" and definition.joint and not definition.regression:
         names, missing = [name for name in names if name not in readings], "raise"
     rows = select_rows(table, list(dict.fromkeys(names)), weights, missing, not definition.joint)
@@ -155,7 +168,10 @@ def assemble(
     rows: Rows,
     most: int = MOST_PARAMETERS,
     like: Iterable[Design] = (),
+    devices: tuple[Any, ...] = (),
 ) -> Problem:
+    if definition.at_once and len(devices) > 1:
+        raise ModelError("This model needs all its rows at once, so they go on one device.")
     table, learned = rows.table, {design.formula: design for design in like}
     columns, notes = read_fields(definition, readings, table)
     # Without a penalty, a large design with a column for every row can only be a mistake.
@@ -168,8 +184,10 @@ def assemble(
             f"method='lbfgs' takes {MOST_PARAMETERS:,}."
         )
     wiring = wire_fields(columns, designs, rows.weights)
-    geometry = choose_geometry(wiring.fields, len(table), layout.size, whole=definition.at_once)
-    source = load(wiring.fields, geometry, len(table))
+    # A series is padded, so that those of like lengths share their compiled code.
+    length = rounded_up(len(table)) if definition.system else len(table)
+    geometry = choose_geometry(wiring.fields, length, layout.size, whole=definition.at_once)
+    source = load(wiring.fields, geometry, len(table), devices)
     by_name = {name: design for name, (design, _) in designs.items()}
     return Problem(definition, layout, by_name, rows, (*notes, *rows.notes), wiring, source)
 
@@ -178,7 +196,12 @@ def rebind(problem: Problem, rows: Rows) -> Problem:
     """The same model, coded the same way, on these rows of its table."""
     parsed = {name: design.formula for name, design in problem.designs.items()}
     return assemble(
-        problem.definition, parsed, readings_of(problem), rows, like=problem.designs.values()
+        problem.definition,
+        parsed,
+        readings_of(problem),
+        rows,
+        like=problem.designs.values(),
+        devices=problem.source.devices,
     )
 
 
@@ -200,10 +223,10 @@ def build_designs(
     table: Table,
     room: int,
     learned: Mapping[Formula, Design],
-    dense: bool = False,
+    storage: Storage = "fitting",
 ) -> Designs:
     built = {
-        f: build_design(f, table, room, learned.get(f), dense)
+        f: build_design(f, table, room, learned.get(f), storage)
         for f in dict.fromkeys(parsed.values())
     }
     return {

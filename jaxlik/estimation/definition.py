@@ -75,6 +75,9 @@ class Regression(Protocol):
     def takes_firth(self) -> bool: ...
 
     @property
+    def concave(self) -> bool: ...
+
+    @property
     def unimodal(self) -> bool: ...
 
     @property
@@ -184,6 +187,11 @@ class Definition:
     def require(self, purpose: str, *options: str) -> Any:
         """The first of these options, if the model has them all."""
         if absent := [f"{name}=" for name in options if getattr(self, name) is None]:
+            if self.regression and (self.regression.recipe() or {}).get("call") not in (
+                None,
+                "mixture",
+            ):
+                raise ModelError(f"This kind of model has nothing that would serve for {purpose}.")
             owner = "family" if self.regression else "model"
             raise ModelError(f"For {purpose}, the {owner} needs {' and '.join(absent)}.")
         return getattr(self, options[0])

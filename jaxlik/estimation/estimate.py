@@ -103,7 +103,7 @@ class Covariance:
     kind: str = "observed"
     description: str = "observed information"
     spread: Spread | None = None  # None for the estimate's own
-    clusters: Indices | None = None  # each row's, from 0
+    clusters: Any = None  # each row's, from 0, or what stands for those in a stream
     cluster_count: int = 0
     inflation: float = 1.0  # the small-sample factor, which `spread` includes
     dof: float = np.inf  # of the t and F distributions

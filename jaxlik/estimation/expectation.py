@@ -40,7 +40,7 @@ def expected_likelihood(problem: Problem, natural: bool = False) -> Likelihood:
     response = definition.require(
         "the expected information", "response", "nodes" if definition.nodes else "sample"
     )
-    draws = 2 ** int(np.clip(np.log2(_DRAWS / len(problem.rows.table)), 2, 12))
+    draws = 2 ** int(np.clip(np.log2(_DRAWS / problem.source.count), 2, 12))
 
     def expected(p: Any, d: Any) -> Any:
         def at(y: Any) -> Any:

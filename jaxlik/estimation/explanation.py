@@ -54,6 +54,7 @@ def explain(solution: Solution, flagged: Sequence[str]) -> str:
     if (
         regression
         and regression.censoring
+        and not solution.problem.stream
         and not regression.exact(solution.problem.column).any()
         and "upper" not in regression.censoring
     ):
@@ -94,7 +95,7 @@ def _boundary(solution: Solution, flagged: Sequence[str]) -> str:
 
 
 def _divergence(solution: Solution, flagged: Sequence[str]) -> str:
-    cause = _predicted_exactly(solution) or (
+    cause = (None if solution.problem.stream else _predicted_exactly(solution)) or (
         "The usual causes are separation, where the data predict some outcomes exactly, and a "
         "model whose best fit is a limiting case."
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
@@ -27,7 +28,7 @@ from jaxlik.estimation.search import Options, Workload
 from jaxlik.estimation.second_looks import improved, with_sign_checked
 from jaxlik.estimation.solve import solve
 from jaxlik.estimation.target import Target
-from jaxlik.optimize.objective import Objective, Restricted
+from jaxlik.optimize.objective import Objective, Restricted, Watched
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,23 +85,29 @@ def fit(
     target, theta, notes = Target(problem), layout.start(start), []
     refuse_mistakes(problem, target.density, theta)
     workload = replace(
-        _workload(problem), subsample=None if problem.definition.at_once else target.on_subsample
+        _workload(problem),
+        subsample=None if problem.definition.at_once or problem.stream else target.on_subsample,
     )
+    objective = target.objective
+    if callback := options.callback:
+        objective = Watched(
+            objective, lambda at: callback(pd.Series(layout.entries(at), layout.labels))
+        )
 
     if options.name == "scoring":
         expected = target.penalized(expected_likelihood(problem), 1.0)
-        workload = replace(workload, scoring=Scoring(target.objective, expected))
+        workload = replace(workload, scoring=Scoring(objective, expected))
 
     if options.name == "em":
         if problem.definition.complete is None:
             raise ModelError("method='em' is for jl.mixture and jl.mvnormal.")
         workload = replace(
-            workload, scoring=Scoring(target.objective, problem.definition.complete(problem))
+            workload, scoring=Scoring(objective, problem.definition.complete(problem))
         )
 
     def solve_from(point: Floats, reached: Floats | None = None) -> Estimate:
         return solve(
-            target.objective, point, layout.constraints, options, workload, target.verify, reached
+            objective, point, layout.constraints, options, workload, target.verify, reached
         )
 
     estimate = solve_from(theta, reached)
@@ -109,7 +116,7 @@ def fit(
         and not estimate.bounded
         and not target.objective.expand(theta, not options.defers_information(layout.size)).finite
     ):
-        theta = repaired(target, theta)
+        theta = repaired(target, theta if reached is None else reached)
         estimate = solve_from(theta)
         notes.append(
             "The start was moved, because the likelihood or its slope was not finite there"
@@ -127,7 +134,12 @@ def fit(
         )
     target.seal()
     return Solution(
-        target, target.reported(ends[0].estimate), options, ends[0].start, tuple(notes), ends
+        target,
+        target.reported(ends[0].estimate),
+        replace(options, callback=None),
+        ends[0].start,
+        tuple(notes),
+        ends,
     )
 
 
@@ -155,8 +167,9 @@ def _workload(problem: Problem) -> Workload:
         + (others / 2 if problem.definition.at_once else min(others / 2, 2 + others / 30))
     )
     return Workload(
-        len(problem.rows.table),
+        problem.source.count,
         problem.rows.nobs,
         cost,
         problem.definition.unimodal,
+        problem.stream is not None,
     )

@@ -1,5 +1,7 @@
 """Refuses a density that runs without an error but cannot mean what it says."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxlik.arrays import Floats
@@ -13,6 +15,17 @@ from jaxlik.parameters.specs import Value
 
 
 def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> None:
+    if problem.stream:
+
+        def check(part: Problem) -> list[Any]:
+            refuse_mistakes(part, likelihood.on(part.source, part.wiring.weights), theta)
+            return []
+
+        if lookups_in(likelihood):
+            problem.stream.total(check)
+        else:
+            check(problem.held)
+        return
     if problem.definition.at_once and problem.definition.regression:
         return
     if problem.definition.whole:  # the user's function is of one row

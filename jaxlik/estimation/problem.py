@@ -1,15 +1,17 @@
 """A model bound to data: its parameters, its rows, and all that later questions need."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
+from jaxlik.data.formula import Formula
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Field, Source
 from jaxlik.estimation.definition import Definition, RowFunction
@@ -18,6 +20,36 @@ from jaxlik.likelihood.wiring import Wiring, over_rows
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.specs import Linear
 from jaxlik.record import replaced
+
+
+class Streamed(Protocol):
+    """Rows that are read piece by piece. A problem that has them has no table or columns."""
+
+    @property
+    def sample(self) -> "Problem":
+        """The same model on some of the rows, which have every level."""
+
+    @property
+    def marks(self) -> Mapping[str, Any]:
+        """By column: what two fits to the same rows agree on."""
+
+    def in_sample(self) -> AbstractContextManager[None]:
+        """Gives an error in the sample the row's place in the stream."""
+
+    def total(
+        self,
+        work: Callable[["Problem"], list[Any]],
+        also: Sequence[str] = (),
+        question: Hashable = None,
+    ) -> list[Any]:
+        """The sum of the work on each piece, which has these columns `also`. Lists are joined."""
+
+    def with_terms(self, definition: Definition, parsed: Mapping[str, Formula]) -> "Problem": ...
+
+
+def lasting_notes(notes: Sequence[str]) -> list[str]:
+    """Those that do not count rows, and so hold for other rows that are coded alike."""
+    return [note for note in notes if note.startswith(("The ", "Log-odds", "Sampling"))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +61,12 @@ class Problem:
     notes: tuple[str, ...]
     wiring: Wiring
     source: Source
+    stream: Streamed | None = None
+
+    @property
+    def held(self) -> "Problem":
+        """With the rows that are in memory: all of them, or a stream's sample."""
+        return self.stream.sample if self.stream else self
 
     @property
     def mains(self) -> list[str]:
@@ -46,11 +84,14 @@ class Problem:
         return self.mains if predictor in self.mains else [predictor]
 
     def column(self, name: str) -> Numbers:
+        len(self.rows.table)  # refused if the rows are not held
         return self.wiring.fields[self.wiring.columns[name]].values
 
     @cached_property
     def response_traits(self) -> tuple[bool, float, float] | None:
         """Whether the response is discrete, and its centre and spread."""
+        if self.stream:
+            return self.held.response_traits
         definition, response = self.definition, self.definition.response
         if response is None or (y := self.column(response)).ndim > 1:
             return None

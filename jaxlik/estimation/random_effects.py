@@ -73,6 +73,8 @@ class Effects:
     blocks: tuple[Block, ...]
     points: int | None  # of the quadrature; None for enough
     reml: bool = False
+    enough: bool = False  # more points would not matter
+    scattered: bool = False  # look for further modes in each group
     kind = "effects"
 
     def __post_init__(self) -> None:
@@ -99,6 +101,10 @@ class Effects:
     @property
     def ladder(self) -> tuple[int, ...]:
         return (self.points,) if self.points else _LADDERS.get(self.size, (1, 3))
+
+    @property
+    def approximation(self) -> int | None:
+        return None if self.enough else self.points
 
     def values(self, p: Any, d: Any) -> dict[str, Vector]:
         """By block."""
@@ -161,6 +167,8 @@ class Effects:
 
         def integrals(p: Any, d: Any) -> Array:
             groups, densities = self._groups(problem, p, d)
+            if self.scattered:
+                return groups.scattered_integrals(self.ladder[0])
             modes, factor = groups.modes()
             values = groups.integrals(modes, factor, self.ladder[0])
             return (
@@ -173,7 +181,8 @@ class Effects:
 
     def solve(self, problem: Problem, theta: Floats) -> LatentValues:
         def stacked(p: Any, d: Any) -> Array:
-            modes, factor = self._groups(problem, p, d)[0].modes()
+            groups = self._groups(problem, p, d)[0]
+            modes, factor = groups.modes(groups.highest() if self.scattered else None)
             roots = [above(factor, unit) for unit in np.eye(self.size).tolist()]
             return jnp.stack(
                 [

@@ -1,11 +1,14 @@
-"""Fits that take more than one climb: a mixture's starts and order, and quadrature points."""
+"""Fits that take more than one climb: a mixture's, a stream's, and one by quadrature."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from jaxlik.estimation import fitting
+from jaxlik.estimation.binding import rebind
 from jaxlik.estimation.estimate import Status, no_spread
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
@@ -13,7 +16,7 @@ from jaxlik.estimation.random_effects import Effects, with_effects
 from jaxlik.estimation.search import Options
 
 _STARTS = 12
-_ALWAYS_SEARCHED = 20_000  # rows; more are searched only if the first climb fails
+_SAMPLED = 8000
 
 
 def fit(
@@ -22,18 +25,71 @@ def fit(
     effects = problem.definition.latent
     if isinstance(effects, Effects) and effects.points is None:
         return _with_enough_points(problem, effects, start, options, starts, seed)
+    if stream := problem.stream:
+        solution = _from_sample(
+            problem, stream.sample, stream.in_sample(), start, options, starts, seed
+        )
+    elif problem.definition.arranged and starts is start is options.max_iter is None:
+        solution = _searched(problem, options, seed)
+    else:
+        solution = fitting.fit(problem, start, options, starts, seed)
     if problem.definition.arranged is None:
-        return fitting.fit(problem, start, options, starts, seed)
-    search = starts is None and start is None and options.max_iter is None
-    small = len(problem.rows.table) <= _ALWAYS_SEARCHED
-    solution = fitting.fit(problem, start, options, _STARTS if search and small else starts, seed)
-    if search and not small and solution.estimate.status is not Status.CONVERGED:
-        solution = fitting.fit(problem, start, options, _STARTS, seed)
-    entries = problem.layout.entries(solution.estimate.theta)
-    order = problem.definition.arranged(problem, solution.estimate.theta)
+        return solution
+    order = problem.definition.arranged(problem, theta := solution.estimate.theta)
     if (order == np.arange(len(order))).all():
         return solution
-    return _relabelled(solution, entries[order], order)
+    return _relabelled(solution, problem.layout.entries(theta)[order], order)
+
+
+def _searched(problem: Problem, options: Options, seed: int) -> Solution:
+    """A mixture has many maxima, so other starts are always tried: on large data, in a sample."""
+    rows = problem.rows
+    if len(rows.table) > 2 * _SAMPLED:
+        picks = np.sort(
+            np.random.default_rng(seed).choice(len(rows.table), _SAMPLED, replace=False)
+        )
+        weights = None if rows.weights is None else rows.weights[picks]
+        sample = rebind(problem, replace(rows, table=rows.table.take(picks), weights=weights))
+        solution = _from_sample(problem, sample, nullcontext(), None, options, None, seed)
+        if solution.estimate.status is Status.CONVERGED:
+            return solution
+    return fitting.fit(problem, None, options, _STARTS, seed)
+
+
+def _from_sample(
+    problem: Problem,
+    sample: Problem,
+    errors: AbstractContextManager[None],
+    start: Any,
+    options: Options,
+    starts: Any,
+    seed: int,
+) -> Solution:
+    """All that can be tried in the sample is tried there, and the rest only finish the climb."""
+    size, method = (
+        problem.layout.size,
+        "lbfgs" if options.defers_information(problem.layout.size) else "newton",
+    )
+    with errors:
+        pilot = fit(sample, start, Options(method), starts, seed)
+    estimate, first = pilot.estimate, problem.layout.start(start)
+    # A start that resumes a fit is as good on the sample as the sample's own, but for chance.
+    resumed = (
+        start is not None
+        and starts is None
+        and pilot.target.objective.expand(first, False).value > estimate.value - 5 * size - 20
+    )
+    if resumed or not estimate.bounded:
+        return fitting.fit(problem, start, options, None, seed)
+    flagged = False if estimate.status is Status.CONVERGED else estimate.spread.of(np.eye(size))[1]
+    reached = np.where(flagged, pilot.start, estimate.theta)
+    solution = fitting.fit(
+        problem, problem.layout.entries(pilot.start), options, None, seed, reached
+    )
+    tried = f"The other starts were tried on a sample of {sample.source.count:,} rows"
+    return replace(
+        solution, notes=(*solution.notes, *[tried] * (len(pilot.ends) > 1 or starts is not None))
+    )
 
 
 def _relabelled(solution: Solution, entries: Any, order: Any) -> Solution:
@@ -62,20 +118,27 @@ def _with_enough_points(
 ) -> Solution:
     """Climbs a ladder until the next rung changes neither the estimate nor the log-likelihood."""
 
+    regression = problem.definition.regression
+    usual = ("logit", "probit", "cloglog", regression and next(iter(regression.law.links.values())))
+    one_mode = bool(regression and regression.concave and regression.link in usual)
+
     def on(points: int) -> Problem:
-        return replace(
-            problem, definition=with_effects(problem.definition, replace(effects, points=points))
-        )
+        scattered = not one_mode and points > effects.ladder[0]
+        chosen = replace(effects, points=points, enough=True, scattered=scattered)
+        return replace(problem, definition=with_effects(problem.definition, chosen))
 
     reached = None
-    for points, more in zip(effects.ladder, effects.ladder[1:], strict=False):
+    for points, more in pairwise(effects.ladder):
         solution = fitting.fit(on(points), start, options, starts, seed, reached)
         estimate, notes = (
             solution.estimate,
             (*solution.notes, f"Adaptive quadrature with {points} points"),
         )
         if not estimate.bounded:
-            break
+            if one_mode or points > effects.ladder[0] or estimate.status is not Status.STALLED:
+                break
+            shift = np.zeros(1)
+            continue  # the likelihood jumps where a group's climb changes its mode
         here, finer = (
             f.expand(estimate.theta, False)
             for f in (solution.target.likelihood, on(more).likelihood())

@@ -1,19 +1,24 @@
 """Moves a start to where the log-likelihood and its derivatives are finite."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxlik.arrays import Floats, Mask
 from jaxlik.errors import ModelError, listing
+from jaxlik.estimation.problem import Problem, Streamed
 from jaxlik.estimation.target import Target
 
 _ROW_VALUES = 2e8  # the search gives up after about this many, or after _MOST_TRIALS
 _MOST_TRIALS = 3000
+_MOST_PASSES = 20
 
 
 def repaired(target: Target, start: Floats) -> Floats:
     """A near point that works, by moves that leave ever fewer rows outside the support."""
+    if target.problem.stream:
+        return _piece_by_piece(target, target.problem.stream, start)
     constrained = target.problem.layout.constrained
     budget = int(np.clip(_ROW_VALUES / target.problem.source.count, 100, _MOST_TRIALS))
     values = np.atleast_1d(target.likelihood.values(start))
@@ -29,6 +34,24 @@ def repaired(target: Target, start: Floats) -> Floats:
             theta, bad = trial, now
             moves = _moves(theta, constrained)
     raise ModelError(_complaint(target, start, values, hopeless))
+
+
+def _piece_by_piece(target: Target, stream: Streamed, theta: Floats) -> Floats:
+    """Each piece mends the start for itself, and the boldest is tried next, until none objects."""
+    for _ in range(_MOST_PASSES):
+
+        def mended(part: Problem, theta: Floats = theta) -> list[Any]:
+            own = target.on(part)
+            if own.objective.expand(theta, True).finite:
+                return [[]]
+            return [[repaired(own, theta)]]
+
+        if not (points := stream.total(mended)[0]):
+            return theta
+        theta = max(points, key=lambda point: np.abs(point - theta).sum())
+    raise ModelError(
+        "No start was found at which the log-density is finite in every row. Pass start=."
+    )
 
 
 def _moves(theta: Floats, constrained: Mask) -> Iterator[Floats]:

@@ -31,6 +31,7 @@ _LEG = 500  # L-BFGS steps between rescalings; BFGS gets ten for each parameter
 class Options:
     method: Any = "newton"
     max_iter: int | None = None
+    callback: Callable[[Any], Any] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.method, str):
@@ -43,6 +44,8 @@ class Options:
                 "method= takes a name or an optimizer such as optax.adam(0.1), not "
                 f"{self.method!r}."
             )
+        if self.callback is not None and not callable(self.callback):
+            raise ModelError(f"callback= takes a function, not {self.callback!r}.")
         if self.max_iter is not None and (
             not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0
         ):
@@ -72,6 +75,7 @@ class Workload:
     nobs: int = 1
     information_cost: float = 1.0  # in passes that give the score alone
     unimodal: bool = False  # a second path would end where the first did
+    streamed: bool = False  # reading the rows costs more than their information
     subsample: Callable[[int], Objective] | None = None
     scoring: Objective | None = (
         None  # the objective, with its expected or its complete-data information
@@ -104,6 +108,8 @@ def _expanded(objective: Objective, run: Run, curvature: bool = True) -> Run:
 def _newton(objective: Objective, start: Floats, steps: int, workload: Workload) -> Run:
     if not workload.large:
         return loop.polish(objective, loop.newton(objective, start, steps, Settings()))
+    if workload.streamed:
+        return loop.extrapolate(loop.newton(objective, start, steps, Settings()))
     pilot = _pilot(start, workload)
     # If a subsample pins down every parameter, the information is the same to seven digits or so
     # anywhere within this looser tolerance.

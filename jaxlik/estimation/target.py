@@ -65,7 +65,11 @@ class Target:
         return self._latent[theta.tobytes()]
 
     def _prepared(self, likelihood: Likelihood) -> Likelihood:
-        large = self.problem.source.count > 50_000 and not likelihood.plan.joint
+        large = (
+            self.problem.source.count > 50_000
+            and likelihood.source.resident
+            and not likelihood.plan.joint
+        )
         return likelihood.with_data_terms_stored() if large else likelihood
 
     def penalized(self, likelihood: Likelihood, share: float) -> Objective:
@@ -145,7 +149,7 @@ class Target:
     def seal(self) -> None:
         """Keep the latest pass as a fingerprint of the data. It costs nothing more."""
         self._witness = self.likelihood.latest
-        self.problem.rows.table.origin.seal()
+        self.problem.held.rows.table.origin.seal()
 
     def verify(self) -> None:
         """Refuse to go on if the caller has changed an array that was too large to copy."""

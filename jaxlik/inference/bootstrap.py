@@ -131,7 +131,10 @@ def bootstrap(
 ) -> Bootstrap:
     solution.target.verify()
     require_estimate(solution)
-    clusters = solution.covariance.clusters if cluster is None else read_clusters(solution, cluster)
+    len(solution.problem.rows.table)  # refused if the rows are not held
+    clusters: Any = (
+        solution.covariance.clusters if cluster is None else read_clusters(solution, cluster)
+    )
     dependent = solution.problem.definition.joint or solution.problem.definition.dependent
     kind = kind or ("parametric" if dependent else "row" if clusters is None else "cluster")
     if kind not in _KINDS:

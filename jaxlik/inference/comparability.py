@@ -1,9 +1,14 @@
 """Refuses two fits whose likelihoods cannot be compared, as far as that can be known."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from jaxlik.errors import DataError, ModelError, listing
+from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.problem import Problem
 from jaxlik.inference.nesting import family_limits, require_nested_predictors
 
 
@@ -46,25 +51,7 @@ def require_same_data(first: Solution, second: Solution) -> None:
     def same(mine: str, theirs: str) -> bool:
         return np.array_equal(small.column(mine), large.column(theirs), equal_nan=True)
 
-    kinds = [
-        (
-            p.definition.reml and p.designs[str(p.main)].names,
-            p.definition.latent is not None
-            and p.definition.latent.kind == "baseline"
-            and p.definition.latent.keys,
-            p.definition.system and p.sample_size,
-        )
-        for p in (small, large)
-    ]
-    if kinds[0][0] != kinds[1][0]:
-        raise ModelError(
-            "A REML fit can be compared only with another that has the same fixed effects."
-        )
-    if kinds[0][1] != kinds[1][1] or (kinds[0][2] and kinds[1][2] and kinds[0] != kinds[1]):
-        raise ModelError(
-            "The two likelihoods are conditional on different things: strata, a baseline or a "
-            "diffuse start."
-        )
+    _require_same_kind(small, large)
     schemes = [
         {name: None if isinstance(value, str) else value for name, value in r.censoring.items()}
         for problem in (small, large)
@@ -75,6 +62,16 @@ def require_same_data(first: Solution, second: Solution) -> None:
             "The two fits are censored or truncated differently, so they are not of the same data."
         )
     responses = small.definition.response, large.definition.response
+    if small.stream or large.stream:
+        marks = [p.stream.marks if p.stream else {} for p in (small, large)]
+        shared = marks[0].keys() & marks[1].keys()
+        if (
+            len(shared) < 2
+            or any(marks[0][n] != marks[1][n] for n in shared)
+            or (all(responses) and len(set(responses)) > 1)
+        ):
+            raise DataError("The two fits are not of the same response in the same streamed rows.")
+        return
     weights = [
         np.ones(len(p.rows.table)) if p.rows.weights is None else p.rows.weights
         for p in (small, large)
@@ -93,4 +90,31 @@ def require_same_data(first: Solution, second: Solution) -> None:
     if mine and theirs and not any(same(a, b) for a in mine for b in theirs):
         raise DataError(
             f"The two fits model different responses: {listing(mine)} and {listing(theirs)}."
+        )
+
+
+def _require_same_kind(*problems: Problem) -> None:
+    """Two likelihoods of the same data may still be of different things."""
+
+    def differ(trait: Callable[[Any], Any], only: Callable[[Definition], Any] = bool) -> bool:
+        return all(only(p.definition) for p in problems) and trait(problems[0]) != trait(
+            problems[1]
+        )
+
+    def baseline(problem: Any) -> Any:
+        latent = problem.definition.latent
+        return latent and latent.kind == "baseline" and (latent.keys, latent.ties)
+
+    if differ(lambda p: p.definition.reml and p.designs[str(p.main)].names):
+        raise ModelError(
+            "A REML fit can be compared only with another that has the same fixed effects."
+        )
+    if differ(lambda p: baseline(p) or None) or differ(lambda p: p.sample_size, lambda d: d.system):
+        raise ModelError(
+            "The two likelihoods are conditional on different things: strata, ties, a baseline or "
+            "a diffuse start."
+        )
+    if differ(lambda p: p.definition.latent.approximation, lambda d: d.dependent):
+        raise ModelError(
+            "The two fits approximate their integrals differently. Give both the same quadrature=."
         )

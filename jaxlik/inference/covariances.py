@@ -7,15 +7,15 @@ as that one, and flags the same parameters.
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from jaxlik.arrays import Floats, Indices
-from jaxlik.data.columns import Factor, as_factor, read_column
+from jaxlik.data.columns import read_column
 from jaxlik.errors import DataError, ModelError, unknown
 from jaxlik.estimation.estimate import Covariance
 from jaxlik.estimation.expectation import expected_likelihood
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
+from jaxlik.inference.clusters import StreamedClusters, cluster_codes, summing
 from jaxlik.likelihood.likelihood import Likelihood
 
 KINDS = {
@@ -25,6 +25,7 @@ KINDS = {
     "sandwich": "sandwich",
 }
 _CELLS_AT_ONCE = 2**24
+Clusters = Indices | StreamedClusters
 
 
 def require_kind(kind: str, robust: bool) -> None:
@@ -35,7 +36,7 @@ def require_kind(kind: str, robust: bool) -> None:
 
 
 def choose_covariance(
-    solution: Solution, kind: str, clusters: Indices | None, small_sample: bool
+    solution: Solution, kind: str, clusters: Clusters | None, small_sample: bool
 ) -> Covariance:
     problem, spread = solution.problem, solution.estimate.spread
     require_kind(kind, clusters is not None or problem.rows.sampling)
@@ -43,7 +44,14 @@ def choose_covariance(
     if kind != "observed" and basis.size:
         solution.target.verify()
         basis = basis @ _root(solution, kind, clusters)
-    if count := 0 if clusters is None else int(clusters.max()) + 1:
+    count = (
+        0
+        if clusters is None
+        else clusters.count
+        if isinstance(clusters, StreamedClusters)
+        else int(clusters.max()) + 1
+    )
+    if count:
         description += f" with {count:,} clusters"
     if kind == "expected" and not problem.definition.nodes:
         description += ", by simulation"
@@ -91,7 +99,7 @@ def root_of(matrices: Floats, kind: str) -> Floats:
     )
 
 
-def _root(solution: Solution, kind: str, clusters: Indices | None) -> Floats:
+def _root(solution: Solution, kind: str, clusters: Clusters | None) -> Floats:
     target, theta, basis = (
         solution.target,
         solution.estimate.theta,
@@ -116,13 +124,17 @@ def score_variance(
     likelihood: Likelihood,
     theta: Floats,
     basis: Floats,
-    clusters: Indices | None,
+    clusters: Clusters | None,
 ) -> Floats:
     """The sum of the outer products of the independent units' scores, in a basis."""
     if clusters is None:
         require_contributions(likelihood)
         return likelihood.outer_products(theta, basis, 1 + solution.problem.rows.sampling)
-    totals = unit_scores(solution, likelihood, theta, basis, clusters)
+    totals = (
+        clusters.scores(likelihood, theta, basis)
+        if isinstance(clusters, StreamedClusters)
+        else unit_scores(solution, likelihood, theta, basis, clusters)
+    )
     return totals.T @ totals * len(totals) / (len(totals) - 1)
 
 
@@ -139,7 +151,7 @@ def unit_scores(
 ) -> Floats:
     """Each cluster's weighted score, in a basis."""
     require_contributions(likelihood)
-    count, weights = len(clusters), solution.problem.rows.weights
+    count, weights = likelihood.plan.geometry.chunk, solution.problem.rows.weights
     if solution.problem.definition.dependent:
         raise ModelError(
             "With random effects, the groups are the clusters. Use with_cov('sandwich')."
@@ -150,19 +162,19 @@ def unit_scores(
         raise ModelError(
             "Clusters need a joint density that returns one contribution for each row."
         )
-    summing = scipy.sparse.csr_array(
-        (np.ones(count) if weights is None else weights, (clusters, np.arange(count)))
-    )
+    adding = summing(clusters, weights)
     parts = np.array_split(
         basis, min(1 + basis.shape[1] * count // _CELLS_AT_ONCE, basis.shape[1]), axis=1
     )
-    return np.hstack([summing @ likelihood.row_slopes(theta, part) for part in parts])
+    return np.hstack([adding @ likelihood.row_slopes(theta, part) for part in parts])
 
 
-def read_clusters(solution: Solution, cluster: Any) -> Indices | None:
+def read_clusters(solution: Solution, cluster: Any) -> Clusters | None:
     """`cluster` names a column of the fitted data, or has a value for each of its rows."""
     if cluster is None:
         return None
+    if solution.problem.stream:
+        return StreamedClusters(solution.problem.stream, cluster)
     table, name = solution.table(), cluster
     if not isinstance(cluster, str):
         name = "(cluster)"
@@ -170,15 +182,7 @@ def read_clusters(solution: Solution, cluster: Any) -> Indices | None:
             table = table.assigned(name, read_column(name, cluster))
         else:
             table = table.joined(name, cluster)
-    column = table[name]
-    if not isinstance(column, Factor) and column.ndim != 1:
-        raise DataError("A cluster is one label for each row.")
-    factor = as_factor(column).used()
-    if factor.codes.min() < 0:
-        raise DataError(
-            f"The cluster {name!r} has no value in row "
-            f"{table.position(int(factor.codes.argmin()))}."
-        )
-    if len(factor.levels) < 2:
+    codes, labels = cluster_codes(table, name)
+    if len(labels) < 2:
         raise DataError(f"The cluster {name!r} has only one value.")
-    return factor.codes.astype(np.intp)
+    return codes

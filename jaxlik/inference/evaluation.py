@@ -1,5 +1,6 @@
 """The log-likelihood and its derivatives at any point, on the natural scale."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,21 +8,19 @@ import pandas as pd
 
 from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.binding import bind, weighted
-from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.mistakes import refuse_mistakes
+from jaxlik.estimation.problem import Problem
 from jaxlik.parameters.views import Values
 
 
 class Evaluation:
-    def __init__(
-        self, definition: Definition, params: Any, data: Any, weights: Any, missing: str
-    ) -> None:
+    def __init__(self, open_with: Callable[..., Problem], params: Any) -> None:
+        """`open_with(like=, state=)` binds the model to its data."""
         # A fit's coefficients mean something only with the levels and knots that it learned.
         like, state = (params._designs, params._state) if isinstance(params, Values) else ((), ())
         for design in like:
             refuse_column_statistics(design.formula)
-        problem = bind(*weighted(definition, data, weights), missing, like=like, state=state)
+        problem = open_with(like=like, state=state)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem
@@ -39,7 +38,7 @@ class Evaluation:
             )
         self.likelihood = problem.likelihood(natural=True)
         refuse_mistakes(
-            problem, self.likelihood, layout.start() if definition.whole else self.point
+            problem, self.likelihood, layout.start() if problem.definition.whole else self.point
         )
 
     def _weighted_rows(self, values: np.ndarray, labels: list[str] | None = None) -> Any:

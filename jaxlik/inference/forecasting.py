@@ -71,7 +71,7 @@ def smooth(solution: Solution, level: float) -> pd.DataFrame:
 def forecast(solution: Solution, ahead: Any, level: float) -> pd.DataFrame:
     if not np.isscalar(ahead):
         return (future := read_table(ahead)).aligned(_path(solution, future, level), COLUMNS)
-    steps = np.arange(1, whole_count(ahead) + 1)
+    steps = np.arange(1, whole_count(ahead, "The number of steps") + 1)
     try:
         path = _path(solution, Table(Origin(["(step)"], lambda _: steps)), level)
     except DataError as error:

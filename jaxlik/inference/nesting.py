@@ -1,7 +1,10 @@
 """Whether one model lies within another, as far as their families and predictors show."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from jaxlik.data.design import Design
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.problem import Problem
 from jaxlik.families.catalogue import NESTED
@@ -69,6 +72,26 @@ def _further_effects(small: Problem, large: Problem) -> list[str]:
     return sorted(outer - inner)
 
 
+def refuse_cancelling_roots(problem: Problem, zeros: Collection[str]) -> None:
+    blocks = problem.layout.blocks
+    if problem.definition.system and all(
+        n in blocks and blocks[n].labels[-1] in zeros for n in ("ar", "ma")
+    ):
+        raise ModelError(
+            "With an AR and an MA lag both dropped, any two roots that cancel fit the null, so a "
+            "test has no standard distribution. Drop one at a time, or compare their AIC."
+        )
+
+
+def vanishing(problem: Problem, zeros: Collection[str]) -> int:
+    """How many correlations lose their meaning when these labels are zero."""
+    blocks, count = problem.layout.blocks, 0
+    for name, block in blocks.items() if problem.definition.dependent else ():
+        if name.endswith(".sd") and not set(block.labels).isdisjoint(zeros):
+            count += (len(block.labels) - 1) * (f"{name.removesuffix('.sd')}.corr" in blocks)
+    return count
+
+
 def require_nested_predictors(small: Problem, large: Problem) -> None:
     """A predictor that both models have must keep its link, and span less in the null."""
     if small.definition.system and (
@@ -77,6 +100,8 @@ def require_nested_predictors(small: Problem, large: Problem) -> None:
         raise ModelError(
             f"The null is not nested in the full model, which lacks {listing(absent)}."
         )
+    if large.definition.system:
+        refuse_cancelling_roots(large, set(large.layout.labels) - set(small.layout.labels))
     for name in small.designs.keys() & (large.layout.blocks.keys() - large.designs.keys()):
         if len(small.designs[name].names) > len(large.layout.blocks[name].labels):
             raise ModelError(
@@ -97,9 +122,12 @@ def require_nested_predictors(small: Problem, large: Problem) -> None:
             raise ModelError(
                 f"The models are not nested: their links are {listing(links)}. Compare their AIC."
             )
-        count = len(small.rows.table)
         if len(outer.names) > _ROWS_COMPARED / 4:
             continue
+        if small.stream:  # the two samples are of different rows
+            _require_same_terms(inner, outer)
+            continue
+        count = len(small.rows.table)
         rows = np.unique(np.linspace(0, count - 1, _ROWS_COMPARED).astype(int))
         shift = _offset(small, name, rows) - _offset(large, other, rows)
         wanted = _unit_columns(np.column_stack([inner.rows(rows), shift]))
@@ -114,6 +142,18 @@ def require_nested_predictors(small: Problem, large: Problem) -> None:
                 f"{listing(p for p, lost in parts if lost)}. "
                 "Give the smaller model first, or compare their AIC."
             )
+
+
+def _require_same_terms(inner: Design, outer: Design) -> None:
+    own = (
+        {*(frozenset(t.factors) for t in d.formula.terms), *d.formula.offsets}
+        for d in (inner, outer)
+    )
+    if not next(own) <= next(own):
+        raise ModelError(
+            "The null has terms that the full model lacks, and a stream cannot show that it is "
+            "nested. Use full.test(..., method='lr'), or compare their AIC."
+        )
 
 
 def _offset(problem: Problem, name: str, rows: np.ndarray) -> np.ndarray:

@@ -27,6 +27,12 @@ def residuals(solution: Solution, kind: str, seed: int = 0) -> Floats:
     if kind == "quantile":
         return _quantile_residuals(solution, seed)
     if kind not in available:
+        if solution.problem.definition.regression:
+            raise ModelError(
+                f"This model has no {kind} residuals."
+                + f" They need {_NEEDS[kind]}."
+                * (solution.problem.definition.regression.recipe() is None)
+            )
         raise ModelError(f"{kind.capitalize()} residuals need {_NEEDS[kind]}.")
     return (
         at_modes(solution)

@@ -75,7 +75,8 @@ def term_table(solution: Solution, method: str) -> pd.DataFrame:
 
 def without(solution: Solution, dropped: Collection[str]) -> Solution:
     """A fit without some terms, on the same rows and with the same kind of covariance."""
-    solution.table()
+    if not solution.problem.stream:
+        solution.table()
     solution.target.verify_density()
     problem, terms = solution.problem, named_terms(solution.problem, solution.problem.designs)
     definition, parsed = problem.definition, {}
@@ -90,7 +91,14 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
         n: replace(s, start=None) if isinstance(s, Linear) else s
         for n, s in definition.specs.items()
     }
-    smaller = assemble(replace(definition, specs=specs), parsed, readings_of(problem), problem.rows)
+    definition = replace(definition, specs=specs)
+    smaller = (
+        problem.stream.with_terms(definition, parsed)
+        if problem.stream
+        else assemble(
+            definition, parsed, readings_of(problem), problem.rows, devices=problem.source.devices
+        )
+    )
     start = dict(zip(problem.layout.labels, problem.layout.entries(solution.start), strict=True))
     start = {label: value for label, value in start.items() if label in smaller.layout.position}
     result, covariance = refinement.fit(smaller, start, solution.options), solution.covariance

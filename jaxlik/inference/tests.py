@@ -1,5 +1,6 @@
 """Wald and likelihood-ratio tests, and the choice among tests."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jaxlik.inference.constrained import (
 )
 from jaxlik.inference.delta import covariance_root
 from jaxlik.inference.hypotheses import Hypothesis, read_hypothesis
+from jaxlik.inference.nesting import refuse_cancelling_roots, vanishing
 from jaxlik.inference.outcome import TestResult, referred
 from jaxlik.inference.score_test import score_test
 from jaxlik.likelihood.wiring import of_parameters
@@ -36,11 +38,24 @@ def checked_hypothesis(problem: Problem, hypothesis: Any, method: str) -> tuple[
             "With several parameters at their limits, a test statistic has no standard "
             "distribution."
         )
+    refuse_cancelling_roots(problem, zeros := _zeros(problem, null))
+    if problem.definition.memberships and any(label.startswith("weight[") for label in zeros):
+        raise ModelError(
+            "A test of the number of components has no standard distribution. Compare their BIC."
+        )
+    if method == "score" and vanishing(problem, zeros):
+        raise ModelError(
+            f"Under {null.text}, correlations have no meaning, and so no score. Use method='lr'."
+        )
     if limits and method == "wald":
         raise ModelError(
             f"A Wald test is not valid at a parameter's limit ({null.text}). Use method='lr'."
         )
     return null, bool(limits)
+
+
+def _zeros(problem: Problem, null: Hypothesis) -> list[str]:
+    return [problem.layout.labels[i] for i, value in (null.values or {}).items() if value == 0]
 
 
 def run_test(solution: Solution, hypothesis: Any, method: str) -> TestResult:
@@ -84,9 +99,12 @@ def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool
     require_likelihood(solution, hypothesis.values)
     robust = solution.covariance.kind == "sandwich"
     note = "It assumes the model, and does not use the sandwich covariance." * robust
-    return compare_maxima(
-        maximize_under(solution, hypothesis), solution.estimate, hypothesis.text, at_limit, note
-    )
+    null = maximize_under(solution, hypothesis)
+    if lost := vanishing(solution.problem, _zeros(solution.problem, hypothesis)):
+        null = replace(
+            null, rank=min(null.rank, solution.estimate.rank - len(hypothesis.values or ()) - lost)
+        )
+    return compare_maxima(null, solution.estimate, hypothesis.text, at_limit, note)
 
 
 def compare_fits(null: Solution, full: Solution) -> TestResult:

@@ -19,6 +19,7 @@ Matrix = list[list[Array]]  # the lower triangle
 RowDensities = Callable[[Vector], Array]  # from each row's effects
 
 _MOST_TRIALS = 200
+_FAR = 3.0  # standard deviations
 
 
 def inner(first: Sequence[Any], second: Sequence[Any]) -> Any:
@@ -134,7 +135,7 @@ class Groups:
         at, _, step, lost, _ = lax.while_loop(unsettled, advance, first)
         return [jnp.where(lost, jnp.nan, a + s) for a, s in zip(at, step, strict=True)]
 
-    def modes(self) -> tuple[Vector, Matrix]:
+    def modes(self, found: Vector | None = None) -> tuple[Vector, Matrix]:
         """With the Cholesky factor of the information there. All their derivatives are exact."""
 
         def solve_linear(linear: Callable[[Vector], Vector], vector: Vector) -> Vector:
@@ -147,14 +148,23 @@ class Groups:
 
         modes = lax.custom_root(
             self._score,
-            [jnp.zeros(self.count)] * self.size,
-            lambda _, at: self._climb(at),
+            found or [jnp.zeros(self.count)] * self.size,
+            lambda _, at: at if found else self._climb(at),
             solve_linear,
         )
         return modes, _cholesky(self._information(modes))
 
-    def integrals(self, modes: Vector, factor: Matrix, points: int) -> Array:
-        """The log of each group's likelihood, with so many points for each effect."""
+    def integrals(
+        self,
+        modes: Vector,
+        factor: Matrix,
+        points: int,
+        share: Callable[[Vector], Any] = lambda _: 0.0,
+    ) -> Array:
+        """The log of each group's likelihood, with so many points for each effect.
+
+        `share` is the log of a weight on the integrand.
+        """
         log_volume = -sum(jnp.log(row[-1]) for row in factor)
         if points == 1:
             return self._value(modes) + log_volume
@@ -163,9 +173,46 @@ class Groups:
         logs = (np.log(weights / weights.sum()) + line**2 / 2)[picks].sum(axis=1)
 
         def at(node: Array) -> Array:
-            value = self._value(
-                [m + move for m, move in zip(modes, above(factor, list(node)), strict=True)]
-            )
+            effects = [m + move for m, move in zip(modes, above(factor, list(node)), strict=True)]
+            value = self._value(effects) + share(effects)
             return jnp.where(jnp.isnan(value), -jnp.inf, value)  # beyond the edge of the support
 
         return logsumexp(jax.vmap(at)(line[picks]) + logs[:, None], axis=0) + log_volume
+
+    def _summits(self) -> Vector:
+        """The modes that are reached from zero and from far along each axis, on a first axis."""
+
+        def summit(start: Array) -> Vector:
+            found = self._climb([jnp.full(self.count, value) for value in start])
+            curved = sum(row[-1] for row in _cholesky(self._information(found))) > 0
+            return [jnp.where(curved, mode, jnp.nan) for mode in found]
+
+        axes = _FAR * np.eye(self.size)
+        starts = jnp.asarray(np.vstack([np.zeros(self.size), axes, -axes]))
+        # The root's own derivatives stand in for the climb's, which has none in reverse.
+        traced = jax.make_jaxpr(jax.vmap(summit))(starts)
+        found = jax.core.eval_jaxpr(traced.jaxpr, lax.stop_gradient(traced.consts), starts)
+        first = jnp.argmin(jnp.isnan(found[0]), axis=0)[None]
+        return [jnp.where(jnp.isnan(f), jnp.take_along_axis(f, first, 0), f) for f in found]
+
+    def highest(self) -> Vector:
+        summits = self._summits()
+        best = jnp.argmax(jax.vmap(self._value)(summits), axis=0)[None]
+        return [jnp.take_along_axis(each, best, 0)[0] for each in summits]
+
+    def scattered_integrals(self, points: int) -> Array:
+        """Each mode integrates the share that its normal approximation has of all of theirs."""
+        modes, factors = jax.vmap(self.modes)(self._summits())
+        heights = jax.vmap(self._value)(modes)
+
+        def part(own: Array, mode: Vector, factor: Matrix) -> Array:
+            def share(effects: Vector) -> Array:
+                gaps = [e - m for e, m in zip(effects, modes, strict=True)]
+                whitened = (
+                    inner([row[i] for row in factors[i:]], gaps[i:]) for i in range(self.size)
+                )
+                return jax.nn.log_softmax(heights - sum(w * w for w in whitened) / 2, axis=0)[own]
+
+            return self.integrals(mode, factor, points, share)
+
+        return logsumexp(jax.vmap(part)(jnp.arange(len(heights)), modes, factors), axis=0)

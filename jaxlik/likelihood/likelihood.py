@@ -35,7 +35,7 @@ class Likelihood:
         # JAX cannot run a `while_loop` backwards.
         self.plan = replace(plan, forward=plan.forward or _loops(plan.graph))
         self.constants, self.source = tuple(constants), source
-        self.cheap = cheap and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
+        self.cheap = cheap and source.resident and source.count * (plan.size**2 + 50) <= _CHEAP_WORK
         self.latest: tuple[Floats, bool, float, Floats] | None = None
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
@@ -71,6 +71,12 @@ class Likelihood:
         expansion = Expansion(float(value), score, information[0] if curvature else None)
         self.latest = theta.copy(), curvature, expansion.value, score
         undefined = any(np.isnan(part).any() for part in (score, *information))
+        if self.plan.joint and information:
+            # Where rows cancel, reverse mode also leaves noise for a parameter that has no effect.
+            noise = np.abs(information[0]).sum(axis=0) + np.abs(score)
+            undefined |= bool(
+                ((np.diag(information[0]) == 0) & (noise > 0) & (np.abs(score) < 1e-8)).any()
+            )
         if self.plan.forward or not (undefined and np.isfinite(value)):
             return expansion
         # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
@@ -101,7 +107,12 @@ class Likelihood:
 
     def _by_row(self, kernel: Callable[..., Array]) -> Numbers:
         if self.plan.joint:
-            return np.array(kernel(self.source.blocks[0]))
+            values, count = np.array(kernel(self.source.blocks[0])), self.source.count
+            return (
+                values[:count]
+                if count < self.plan.geometry.chunk and values.ndim and self.by_row
+                else values
+            )
         return self.source.gather(kernel)
 
     def values(self, theta: Floats, node: Node | None = None) -> Numbers:

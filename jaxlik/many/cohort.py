@@ -16,7 +16,7 @@ from jaxlik.data.table import Table
 from jaxlik.errors import DataError, Error, ModelError, listing
 from jaxlik.estimation.binding import bind, offsets_of, readings_of, rebind, select
 from jaxlik.estimation.definition import Definition
-from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.problem import Problem, lasting_notes
 from jaxlik.many.members import Groups, Members, Stacks
 
 Result = TypeVar("Result")
@@ -55,11 +55,7 @@ class Cohort:
     @property
     def notes(self) -> list[str]:
         """Those of the template that hold for every member."""
-        return [
-            note
-            for note in self.template.notes
-            if note.startswith(("The ", "Log-odds", "Sampling"))
-        ]
+        return lasting_notes(self.template.notes)
 
     def rows(self, table: Table) -> Rows:
         template = self.template

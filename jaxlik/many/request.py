@@ -28,6 +28,7 @@ def fit_many(
     weights: dict[str, Any],
     options: Options,
     missing: str,
+    devices: tuple[Any, ...],
 ) -> Solutions:
     """`weights` has the three kinds, by their arguments' names."""
     if not isinstance(each, Mapping | None):
@@ -53,7 +54,7 @@ def fit_many(
     definition, table, chosen = weighted(definition, table, **weights)
     members: Members = stacks(table, each, count) if by is None else groups(table, by, missing)
     cohort = cohort_of(definition, members, chosen, missing, options.most_parameters)
-    return fit_all(cohort, _starts(cohort.template.layout, start, members.keys), options)
+    return fit_all(cohort, _starts(cohort.template.layout, start, members.keys), options, devices)
 
 
 def _count_of(start: Any, definition: Definition) -> int | None:

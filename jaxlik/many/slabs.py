@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -57,8 +58,8 @@ class Slab:
 
 
 class Slabs:
-    def __init__(self, cohort: Cohort) -> None:
-        self.cohort, self.target = cohort, Target(cohort.template)
+    def __init__(self, cohort: Cohort, devices: tuple[Any, ...]) -> None:
+        self.cohort, self.target, self.devices = cohort, Target(cohort.template), devices
         template, members = cohort.template, cohort.members
         self.size, self.joint, rows = (
             template.layout.size,
@@ -106,7 +107,7 @@ class Slabs:
         length = int(sizes[0]) if self.joint or self.sharing else self.length
         room = self.capacity if self.sharing else self._room(length)
         ends = np.r_[0, np.cumsum(-(-sizes // length))]
-        threads = WORKERS if sizes.sum() > _WORTH_A_THREAD else 1
+        threads = len(self.devices) or (WORKERS if sizes.sum() > _WORTH_A_THREAD else 1)
         count = threads * math.ceil(max(ends[-1] / room, len(ids) / self.capacity) / threads)
         share, first = math.ceil(ends[-1] / count), 0
         while first < len(ids):
@@ -120,13 +121,18 @@ class Slabs:
     ) -> Iterator[tuple[Indices, Result | None]]:
         """Each part, and what the work gives on its usable members. A few are in memory at once."""
 
-        def run(ids: Indices) -> tuple[Indices, Result | None]:
-            slab = self.read(ids)
-            return ids, None if slab is None else work(slab)
+        def run(number: int) -> tuple[Indices, Result | None]:
+            with (
+                jax.default_device(self.devices[number % len(self.devices)])
+                if self.devices
+                else nullcontext()
+            ):
+                slab = self.read(parts[number])
+                return parts[number], None if slab is None else work(slab)
 
         threads = 1 if self.sharing and len(self._shared.source.blocks) > 1 else WORKERS
         for first in range(0, len(parts), threads):
-            yield from in_parallel(run, parts[first : first + threads])
+            yield from in_parallel(run, range(len(parts))[first : first + threads])
 
     def read(self, ids: Indices) -> Slab | None:
         _, slab, _ = without_unusable(
@@ -188,7 +194,7 @@ class Slabs:
         fields, _ = read_fields(definition, readings_of(template), rows.table)
         learned = {design.formula: design for design in template.designs.values()}
         designs = build_designs(
-            definition, cohort.formulas, rows.table, MOST_PARAMETERS, learned, dense=True
+            definition, cohort.formulas, rows.table, MOST_PARAMETERS, learned, "dense"
         )
         weights = _by_member(rows, sizes)
         if weights is None and not self.joint:

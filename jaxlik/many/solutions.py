@@ -122,8 +122,10 @@ def _require_unchanged(now: Numbers, then: Numbers) -> None:
         raise DataError(CHANGED)
 
 
-def fit_all(cohort: Cohort, given: Mapping[int, Numbers], options: Options) -> Solutions:
-    template, count, slabs = cohort.template, len(cohort.members.keys), Slabs(cohort)
+def fit_all(
+    cohort: Cohort, given: Mapping[int, Numbers], options: Options, devices: tuple[Any, ...]
+) -> Solutions:
+    template, count, slabs = cohort.template, len(cohort.members.keys), Slabs(cohort, devices)
     layout = template.layout
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")

@@ -1,5 +1,6 @@
 """Cox's proportional hazards model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -43,6 +44,11 @@ def cox(
     """
     if ties not in _TIES:
         raise ModelError(unknown("method for ties", ties, _TIES))
+    if isinstance(formula, str) and (found := re.search(r"\b(Surv|strata|cluster)\(", formula)):
+        raise ModelError(
+            f"jaxlik has no {found[0]}). Write jl.cox('time ~ x', event=, entry=, strata=), and "
+            "fit.with_cov(cluster=)."
+        )
     keys = (strata,) if isinstance(strata, str) else tuple(strata or ())
     if not all(isinstance(key, str) for key in keys):
         raise ModelError("strata= takes a column's name, or a list of names.")

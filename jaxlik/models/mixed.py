@@ -73,6 +73,7 @@ class MixedRegression(Regression):
             (Block(by, tuple(self._slopes)),),
             self.quadrature or (1 if plain else None),
             self.reml,
+            plain,
         )
 
     @property

@@ -130,11 +130,8 @@ class _Mixture(Regression):
         if plain and self.link == "identity" and problem.designs["c0"].names == ("Intercept",):
             means = [entries[layout.position[f"c{k}.Intercept"]] for k in range(self.count)]
         else:
-            rows = (
-                problem.over_rows("The mean", partial(centre, k)).values(theta)
-                for k in range(self.count)
-            )
-            means = [np.average(values, weights=problem.rows.weights) for values in rows]
+            totals = (problem.over_rows("The mean", partial(centre, k)) for k in range(self.count))
+            means = [total.expand(theta, False).value for total in totals]
         order = np.arange(len(layout.labels))
         for new, old in enumerate(np.argsort(means, kind="stable")):
             order[new] = old

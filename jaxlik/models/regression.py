@@ -92,9 +92,14 @@ class Regression:
         return self.law.recipe in FIRTH_FAMILIES and not self.observation.given and not self.firth
 
     @property
+    def concave(self) -> bool:
+        """In the main predictor."""
+        known = self.law.recipe in (*FIRTH_FAMILIES, *((name,) for name in _CONCAVE))
+        return known and self.observation.entry is None
+
+    @property
     def unimodal(self) -> bool:
-        concave = self.law.recipe in (*FIRTH_FAMILIES, *((name,) for name in _CONCAVE))
-        return concave and not self.formulas and self.observation.entry is None
+        return self.concave and not self.formulas
 
     @property
     def smooth(self) -> bool:

@@ -42,6 +42,7 @@ class RiskSets:
     slots: Indices  # by term of the likelihood
     fractions: Floats | None  # of the tied events that Efron's method has taken out
     counts: Floats
+    anchors: Indices  # a row of each stratum
 
     def _add(self, values: Numbers, places: Any) -> Array:
         return jax.ops.segment_sum(values, places, len(self.times), **_SURE)
@@ -58,30 +59,74 @@ class RiskSets:
             reverse,
         )[0]
 
-    def _totals(self, predictor: Array) -> tuple[Array, Array, Array]:
-        """The predictor less its largest value, each row's risk, and each term's total risk."""
-        predictor = predictor - lax.stop_gradient(predictor.max())
+    def _spread(self, values: Array) -> Array:
+        """By slot: the sum over the rows that have joined and not left, with no subtraction.
+
+        A row's slots are the end of one aligned block and the start of the next. From the largest
+        blocks down, a row in one half of its block covers all of the other half, or none of it.
+        """
+        first, last = self.joins, np.asarray(self.leaves) - 1
+        depth = (len(self.times) - 1).bit_length()
+        level, room = np.maximum(np.frexp(first ^ np.maximum(last, first))[1] - 1, 0), 2**depth
+        ends = [
+            jax.ops.segment_sum(values * kept, level * room + place, depth * room, **_SURE).reshape(
+                depth, room
+            )
+            for place, kept in ((first, last >= first), (np.maximum(last, 0), last > first))
+        ]
+        starts, stops, covered = jnp.zeros(room), jnp.zeros(room), jnp.zeros(2)
+        for size in reversed(range(depth)):
+            starts, stops = starts + ends[0][size], stops + ends[1][size]
+            if size:
+                halves = [
+                    part.reshape(-1, 2, 2 ** (size - 1)).sum(axis=2) for part in (starts, stops)
+                ]
+                covered = (
+                    covered[:, None] + jnp.stack([halves[1][:, 1], halves[0][:, 0]], 1)
+                ).ravel()
+        return (covered + starts + stops)[: len(self.times)]
+
+    def _at_risk(self, values: Array) -> Array:
+        joined = self._running(self._add(values, self.joins))
+        if self.leaves is None:
+            return joined
+        net = joined - self._running(self._add(values, self.leaves))
+        # Rows that have left can dwarf those that stay, as when a covariate grows with time.
+        sound = jnp.all((net > 1e-5 * joined) | (self.deaths == 0))
+        return lax.cond(sound, lambda: net, lambda: self._spread(values))
+
+    def _totals(self, predictor: Array) -> tuple[Array, Array, Array, Array]:
+        """The predictor less a shift, that shift by stratum, the risks, and each term's total.
+
+        Measured from one of a stratum's rows, a column that is constant there has no effect.
+        """
+        shift, owners = _take(predictor, self.anchors), self.strata[self.joins]
+        if len(self.anchors) == 1:
+            shift += lax.stop_gradient(predictor.max() - shift)
+            predictor -= shift
+        else:
+            shift += lax.stop_gradient(jax.ops.segment_max(predictor, owners, len(shift)) - shift)
+            predictor -= _take(shift, owners)
         weighted = (risks := jnp.exp(predictor)) * self.weights
-        changes = self._add(weighted, self.joins)
-        changes = changes if self.leaves is None else changes - self._add(weighted, self.leaves)
-        totals = _take(self._running(changes), self.slots)
+        totals = _take(self._at_risk(weighted), self.slots)
         if self.fractions is not None:
             totals -= self.fractions * _take(
                 self._add(weighted * self.events, self.joins), self.slots
             )
-        return predictor, risks, jnp.where(self.counts > 0, totals, 1.0)
+        return predictor, shift, risks, jnp.where(self.counts > 0, totals, 1.0)
 
     def loglik(self, predictor: Array) -> Array:
-        predictor, _, totals = self._totals(predictor)
+        predictor, _, _, totals = self._totals(predictor)
         return predictor @ (self.events * self.weights) - jnp.log(totals) @ self.counts
 
     def by_row(self, predictor: Array) -> Numbers:
         """Terms whose slopes are the score residuals: an event's own, less the row's hazard."""
-        predictor, risks, totals = self._totals(predictor)
-        hazards = self._running(self._add(self.counts / totals, self.slots), reverse=True)
-        exposure = _take(hazards, self.joins) - (
-            0 if self.leaves is None else _take(hazards, self.leaves)
-        )
+        predictor, _, risks, totals = self._totals(predictor)
+        steps = self._add(self.counts / totals, self.slots)
+        if self.leaves is None:
+            exposure = _take(self._running(steps, reverse=True), self.joins)
+        else:
+            (exposure,) = jax.linear_transpose(self._spread, risks)(steps)
         if self.fractions is not None:
             exposure -= self.events * _take(
                 self._add(self.fractions * self.counts / totals, self.slots), self.joins
@@ -93,14 +138,14 @@ class RiskSets:
 
     def baseline(self, predictor: Array) -> Array:
         """By slot: the log of the cumulative hazard at a predictor of zero, then its own error."""
-        totals = self._totals(predictor)[2]
+        _, shift, _, totals = self._totals(predictor)
         hazard, variance = (
             self._running(self._add(self.counts / totals**power, self.slots), True)
             for power in (1, 2)
         )
         some = hazard > 0
         hazard, variance = jnp.where(some, hazard, 1.0), jnp.where(some, variance, 1.0)
-        log = jnp.log(hazard) - lax.stop_gradient(predictor.max())
+        log = jnp.log(hazard) - _take(shift, self.strata)
         return jnp.concatenate(
             [jnp.where(some, log, -1e4), jnp.where(some, jnp.sqrt(variance) / hazard, 0.0)]
         )
@@ -152,6 +197,8 @@ def risk_sets(
         )
     slots = np.repeat(np.arange(room, dtype=np.int32), tied)
     fractions = (np.arange(len(slots)) - (np.cumsum(tied) - tied)[slots]) / tied[slots]
+    anchors = np.zeros(count, np.intp)
+    anchors[strata] = np.arange(len(time))
     padding = 0, _bucket(len(slots)) - len(slots)
     return RiskSets(
         times,
@@ -164,4 +211,5 @@ def risk_sets(
         np.pad(slots, padding),
         np.pad(fractions, padding) if fractions.any() else None,
         np.pad(deaths[slots] / tied[slots], padding),
+        anchors,
     )

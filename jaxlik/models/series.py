@@ -22,6 +22,8 @@ from jaxlik.models.regression import Structured
 from jaxlik.parameters import specs
 from jaxlik.parameters.transforms import Invertible, Stationary
 
+_TIME = "(time)"
+
 
 def arma(formula: str, order: tuple[int, int] = (1, 0)) -> Model:
     """A regression whose errors are a stationary and invertible ARMA(p, q) process.
@@ -56,10 +58,13 @@ class _Series(Structured):
                 f"The series {self.response!r} has fewer than two values.",
                 table.position(np.arange(len(y))),
             )
-        return {self.response: y}, (f"{gaps:,} of the {len(y):,} times are gaps",) * bool(gaps)
+        return {self.response: y, _TIME: np.arange(float(len(y)))}, (
+            f"{gaps:,} of the {len(y):,} times are gaps",
+        ) * bool(gaps)
 
     def _centred(self, p: Any, d: Any) -> Array:
-        return d[self.response] - (p.mu if "mu" in p else 0.0)
+        """The rows that pad a series to its compiled length are gaps."""
+        return jnp.where(_real(d), d[self.response] - (p.mu if "mu" in p else 0.0), jnp.nan)
 
     def _sample(self, key: Array, p: Any, d: Any) -> Array:
         """With the same gaps. A diffuse level starts at the first value that was seen."""
@@ -167,17 +172,19 @@ class _Arma(_Series):
         The shocks are found as if all before the start were zero. What the past adds to the first
         few values is then integrated out.
         """
-        system, (ar, ma), w = self.system(p), self._lags(p), self._centred(p, d)
-        size, count = len(ar), len(w)
+        system, (ar, ma), w = self.system(p), self._lags(p), d[self.response] - p.mu
+        size, real = len(ar), _real(d)
         moving = w - sum(ar[k] * _delayed(w, k + 1) for k in range(self.order[0]))
-        shocks, pulse = _undone(ma[1 : self.order[1] + 1], jnp.stack([moving, np.eye(1, count)[0]]))
-        reach = jnp.stack([_delayed(pulse, k) for k in range(size)])
+        shocks, pulse = _undone(
+            ma[1 : self.order[1] + 1], jnp.stack([moving, np.eye(1, len(w))[0]])
+        )
+        shocks, reach = real * shocks, real * jnp.stack([_delayed(pulse, k) for k in range(size)])
         past = (system.first_cov() - jnp.asarray(system.shock_cov)) / p.sigma**2
         matrix, overlap = np.eye(size) + past @ (reach @ reach.T), reach @ shocks
         squares = shocks @ shocks - overlap @ jnp.linalg.solve(matrix, past @ overlap)
         return (
             -(
-                count * jnp.log(2 * math.pi * p.sigma**2)
+                real.sum() * jnp.log(2 * math.pi * p.sigma**2)
                 + jnp.linalg.slogdet(matrix)[1]
                 + squares / p.sigma**2
             )
@@ -233,6 +240,10 @@ class _Arma(_Series):
             ),
             by_unit=lambda problem: problem.over_rows("The density", definition.density),
         )
+
+
+def _real(d: Any) -> Array:
+    return d[_TIME] == lax.iota(float, len(d[_TIME]))  # padding repeats the last row
 
 
 def _tamed(coefficients: Floats) -> Floats:

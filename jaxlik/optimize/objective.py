@@ -1,5 +1,6 @@
 """What an optimizer needs of a function, and the ways in which such functions combine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -58,6 +59,28 @@ class Sum:
 
     def slopes(self, theta: Floats, basis: Floats) -> Floats:
         return self.first.slopes(theta, basis) + self.weight * self.second.slopes(theta, basis)
+
+
+@dataclass(eq=False)
+class Watched:
+    """Reports each point that is higher than all before it."""
+
+    inner: Objective
+    report: Callable[[Floats], object]
+    best: float = -np.inf
+
+    def expand(self, theta: Floats, curvature: bool) -> Expansion:
+        expansion = self.inner.expand(theta, curvature)
+        if expansion.value > self.best and expansion.finite:
+            self.best = expansion.value
+            self.report(theta)
+        return expansion
+
+    def along(self, theta: Floats, basis: Floats) -> Floats:
+        return self.inner.along(theta, basis)
+
+    def slopes(self, theta: Floats, basis: Floats) -> Floats:
+        return self.inner.slopes(theta, basis)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,44 @@
+"""From whatever was passed as data, and the devices, to a `Problem`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from jaxlik.data.design import Design
+from jaxlik.data.table import Stream
+from jaxlik.device import local_devices
+from jaxlik.errors import ModelError
+from jaxlik.estimation.binding import bind, weighted
+from jaxlik.estimation.definition import Definition
+from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.search import MOST_PARAMETERS
+from jaxlik.streaming.binding import bind_stream
+from jaxlik.streaming.streams import Chunks
+
+
+def open_problem(
+    definition: Definition,
+    data: Any,
+    weights: Mapping[str, Any],
+    missing: str,
+    most: int = MOST_PARAMETERS,
+    devices: Any = None,
+    like: Sequence[Design] = (),
+    state: Any = (),
+) -> Problem:
+    """In a distributed job the processes pool their rows, unless `devices` are all this one's."""
+    own, others = local_devices(devices)
+    pooled, streamed = (
+        others or (devices is None and jax.process_count() > 1),
+        isinstance(data, Stream),
+    )
+    if streamed and not all(isinstance(given, str | None) for given in weights.values()):
+        raise ModelError("A stream's weights must be one of its columns, or an expression.")
+    definition, table, chosen = weighted(definition, {} if streamed else data, **weights)
+    if not (streamed or pooled):
+        return bind(definition, table, chosen, missing, most, like, state, devices=own)
+    stream = data if streamed else Chunks(lambda: [table])
+    return bind_stream(
+        definition, stream, chosen, missing, most, own, pooled, not streamed, like, state
+    )

@@ -1,0 +1,107 @@
+"""Parquet files as a stream. Only the columns that are asked for are read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from jaxlik.data.columns import Column, Factor, read_column
+from jaxlik.data.table import Origin, Stream, Table, owned_table, piece_rows
+from jaxlik.errors import DataError, Error, unknown
+
+try:
+    import pyarrow as pa
+    import pyarrow.dataset
+    import pyarrow.parquet
+except ImportError:
+    raise ImportError("Parquet needs pyarrow, which is jaxlik's `parquet` extra.") from None
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except FileNotFoundError:
+        raise DataError(f"There is no file or directory {path!r}.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{path!r} is damaged, or is not Parquet: {error}") from error
+
+
+class Parquet(Stream):
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
+
+    def _files(self) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+        """Each path, its open file, and the values of folders named as `year=2020`."""
+        for given in self.paths:
+            with _reading(given):
+                dataset = pyarrow.dataset.dataset(given, partitioning="hive")
+            for part in dataset.get_fragments():
+                with _reading(part.path):
+                    file = pyarrow.parquet.ParquetFile(
+                        part.path,
+                        filesystem=dataset.filesystem,
+                        buffer_size=2**18,  # or a whole row group is read at once
+                        pre_buffer=False,
+                        page_checksum_verification=True,
+                    )
+                with file:
+                    if file.metadata.num_rows:
+                        yield (
+                            part.path,
+                            file,
+                            pyarrow.dataset.get_partition_keys(part.partition_expression),
+                        )
+
+    def head(self) -> Table | None:
+        for _, file, keys in self._files():
+            return Table(
+                Origin(
+                    [*file.schema_arrow.names, *keys],
+                    lambda name: next(self.pieces([name], 1024)).matrix(name),
+                )
+            )
+        return None
+
+    def pieces(self, names: Sequence[str], rows: int = 0) -> Iterator[Table]:
+        for path, file, keys in self._files():
+            stored = file.schema_arrow.names
+            for name in set(names) - {*stored, *keys}:
+                raise DataError(f"In {path!r}: {unknown('column', name, [*stored, *keys])}")
+            read, count = [name for name in names if name in stored], 0
+            width = sum(getattr(file.schema_arrow.field(n).type, "list_size", 1) for n in read)
+            with _reading(path):
+                for batch in file.iter_batches(rows or piece_rows(width), columns=read):
+                    ones = np.ones(batch.num_rows, np.int8)
+                    columns = {
+                        n: _column(n, batch.column(n))
+                        if n in stored
+                        else read_column(n, [keys[n]])[0 * ones]
+                        for n in names
+                    }
+                    count += batch.num_rows
+                    # What is not read is not known to be empty.
+                    yield owned_table(columns, [*stored, *keys], lambda _, ones=ones: ones)  # type: ignore[misc]
+            if count != file.metadata.num_rows:
+                raise DataError(
+                    f"{path!r} is damaged: {count:,} of its {file.metadata.num_rows:,} rows could "
+                    "be read."
+                )
+
+    def __repr__(self) -> str:
+        return f"A stream from Parquet: {', '.join(self.paths)}"
+
+
+def _column(name: str, array: Any) -> Column:
+    if pa.types.is_fixed_size_list(array.type) and not array.null_count:
+        values = _column(name, array.flatten())
+        if not isinstance(values, Factor):
+            return values.reshape(len(array), -1)
+    if (
+        pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
+    ) and not array.null_count:
+        return array.to_numpy()
+    return read_column(name, pa.chunked_array([array]))
