@@ -207,9 +207,12 @@ class Model:
         """
         return check(self._definition, data, start, missing, support)
 
-    def _at(self, params: Any, data: Any, weights: Any, missing: str) -> Evaluation:
+    def _at(self, params: Any, data: Any, weights: Any, missing: str, devices: Any) -> Evaluation:
         return Evaluation(
-            partial(open_problem, self._definition, data, {"weights": weights}, missing), params
+            partial(
+                open_problem, self._definition, data, {"weights": weights}, missing, devices=devices
+            ),
+            params,
         )
 
     def loglik(
@@ -220,9 +223,10 @@ class Model:
         weights: Any = None,
         missing: str = "raise",
         per_row: bool = False,
+        devices: Any = None,
     ) -> float | pd.Series:
         """The log-likelihood, without any penalty, at natural-scale `params`."""
-        return self._at(params, data, weights, missing).loglik(per_row)
+        return self._at(params, data, weights, missing, devices).loglik(per_row)
 
     def score(
         self,
@@ -232,12 +236,19 @@ class Model:
         weights: Any = None,
         missing: str = "raise",
         per_row: bool = False,
+        devices: Any = None,
     ) -> pd.Series | pd.DataFrame:
         """The gradient of `loglik` in the labels that are not fixed."""
-        return self._at(params, data, weights, missing).score(per_row)
+        return self._at(params, data, weights, missing, devices).score(per_row)
 
     def information(
-        self, params: Any, data: Any, *, weights: Any = None, missing: str = "raise"
+        self,
+        params: Any,
+        data: Any,
+        *,
+        weights: Any = None,
+        missing: str = "raise",
+        devices: Any = None,
     ) -> pd.DataFrame:
         """The observed information: minus the Hessian of `loglik` in those labels."""
-        return self._at(params, data, weights, missing).information()
+        return self._at(params, data, weights, missing, devices).information()

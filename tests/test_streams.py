@@ -201,6 +201,10 @@ def test_faults_are_named(data, tmp_path):
         jl.cox("exp(z) ~ x").fit(chunked(data))
     for name in "ab":
         data.to_parquet(tmp_path / f"{name}.parquet")
+    fit = model.fit(jl.stream(tmp_path))
+    data[::-1].assign(y=data.y.to_numpy()).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(jl.DataError, match="has changed"):
+        fit.with_cov("sandwich")
     (tmp_path / "b.parquet").write_bytes((tmp_path / "b.parquet").read_bytes()[:-100])
     with pytest.raises(jl.DataError, match=r"b\.parquet' is damaged"):
         model.fit(jl.stream(tmp_path))

@@ -51,17 +51,25 @@ def row_checksums(values: np.ndarray) -> np.ndarray:
     return np.einsum("ij,j->i", bits, odd) | np.uint64(1)
 
 
+def _bits(column: Column) -> np.ndarray:
+    """A number for each row, however the column is stored."""
+    if isinstance(column, Factor):
+        names = np.array([*map(str, column.levels), ""], object)
+        return pd.util.hash_array(names, categorize=False)[column.codes]
+    values = np.ascontiguousarray(column, np.float64)
+    return values.view(np.uint64) if values.ndim == 1 else row_checksums(values)
+
+
+def column_checksum(column: Column) -> int:
+    """Those of a column's parts add up to it, modulo 2**64."""
+    return int(_bits(column).sum())
+
+
 def unordered_checksum(columns: Sequence[Column]) -> int:
     """A sum over the rows, which changes with any cell and not with the order of the rows."""
     rows = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        if isinstance(column, Factor):
-            names = np.array([*map(str, column.levels), ""], object)
-            bits = pd.util.hash_array(names, categorize=False)[column.codes]
-        else:
-            values = np.ascontiguousarray(column, np.float64)
-            bits = values.view(np.uint64) if values.ndim == 1 else row_checksums(values)
-        rows += bits
+        rows += _bits(column)
         rows *= _ODD
     rows ^= rows >> np.uint64(31)
     rows *= _ODD

@@ -239,6 +239,15 @@ def one_block(fields: Sequence[Field], geometry: Geometry, count: int) -> Source
     return _source(fields, geometry, [np.arange(count)], borrowed=False)
 
 
+def piece(
+    fields: Sequence[Field], geometry: Geometry, count: int, devices: tuple[Any, ...]
+) -> Source:
+    """A copy of some of a stream's rows, in as few blocks as will hold them."""
+    firsts = range(0, count, geometry.capacity)
+    spans = [range(first, min(first + geometry.capacity, count)) for first in firsts]
+    return _source(fields, geometry, spans, False, devices, views=False)
+
+
 def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int) -> Source:
     """One random row from each of `size` stretches: spread out, and in step with no cycle."""
     edges = np.linspace(0, count, size + 1).astype(np.intp)
@@ -259,12 +268,13 @@ def _source(
     rows: Sequence[range | Indices],
     borrowed: bool,
     devices: tuple[Any, ...] = (),
+    views: bool = True,
 ) -> Source:
     def block(number: int) -> Block:
         own, place = rows[number], devices[number % len(devices)] if devices else None
         parts = [
             _view(field, own, geometry.capacity)
-            if isinstance(own, range) and _viewable(field)
+            if views and isinstance(own, range) and _viewable(field)
             else _copy(field, own, geometry)
             for field in fields
         ]
@@ -326,7 +336,7 @@ def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numb
         target = used.reshape(chunks, width, geometry.chunk)
         for number, column in enumerate(values.columns):
             target[:, number] = column[_selector(rows)].reshape(chunks, -1)
-    elif _viewable(field):
+    elif _viewable(field) and not isinstance(rows, range):
         np.take(values, rows, axis=0, out=used.reshape(len(rows), *field.shape), mode="clip")
     else:
         used.reshape(len(rows), *field.shape)[:] = values[_selector(rows)]

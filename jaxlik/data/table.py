@@ -1,7 +1,7 @@
 """A user's data, whatever holds it, as named columns that are read only when asked for."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -90,6 +90,7 @@ class Table:
         self.rows: Indices | None = None  # positions in the user's data; None for all of them
         self._columns: dict[str, Column] = {}
         self._finite: dict[int, tuple[Numbers, bool]] = {}
+        self.trusted = False  # the same numbers were found to be finite before
 
     def __len__(self) -> int:
         return len(self.origin if self.rows is None else self.rows)
@@ -165,6 +166,8 @@ class Table:
 
     def is_finite(self, values: Numbers) -> bool:
         """Whether numbers are all finite. Each array is scanned once."""
+        if self.trusted:
+            return True
         if id(values) not in self._finite:
             self._finite[id(values)] = values, values.dtype.kind != "f" or all_finite(values)
         return self._finite[id(values)][1]
@@ -187,6 +190,10 @@ class Table:
 
 class Stream:
     """Made by `jl.stream`."""
+
+    def version(self) -> Hashable:
+        """What changes whenever the rows do, or None if only reading them can tell."""
+        return None
 
     def head(self) -> Table | None:
         """Some first rows, with all the columns. None if there are none."""

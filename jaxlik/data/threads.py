@@ -22,9 +22,14 @@ _FACTORING = threading.Lock()
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(name: str, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(WORKERS, thread_name_prefix="jaxlik")
+    return ThreadPoolExecutor(WORKERS, thread_name_prefix=f"jaxlik-{name}")
+
+
+def pool(name: str) -> ThreadPoolExecutor:
+    """Work that waits for other work must be in another pool than that."""
+    return _pool(name, os.getpid())
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -33,7 +38,7 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     def share(first: int) -> list[Result]:
         return [work(item) for item in items[first::WORKERS]]
 
-    others = [_pool(os.getpid()).submit(share, n) for n in range(1, min(WORKERS, len(items)))]
+    others = [pool("blocks").submit(share, n) for n in range(1, min(WORKERS, len(items)))]
     shares = [share(0), *(other.result() for other in others)]
     return [shares[index % WORKERS][index // WORKERS] for index in range(len(items))]
 

@@ -77,8 +77,9 @@ def fit(
     starts: Any,
     seed: int,
     reached: Floats | None = None,
+    guess: Floats | None = None,
 ) -> Solution:
-    """`reached` is where an earlier climb from `start` has got to."""
+    """`reached` is where an earlier climb from `start` has got to, and `guess` its information."""
     layout = problem.layout
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
@@ -105,10 +106,15 @@ def fit(
             workload, scoring=Scoring(objective, problem.definition.complete(problem))
         )
 
+    first = reached
+
     def solve_from(point: Floats, reached: Floats | None = None) -> Estimate:
-        return solve(
-            objective, point, layout.constraints, options, workload, target.verify, reached
+        own = (
+            replace(workload, guess=guess, subsample=None)
+            if guess is not None and reached is first
+            else workload
         )
+        return solve(objective, point, layout.constraints, options, own, target.verify, reached)
 
     estimate = solve_from(theta, reached)
     if (
@@ -169,7 +175,6 @@ def _workload(problem: Problem) -> Workload:
     return Workload(
         problem.source.count,
         problem.rows.nobs,
-        cost,
+        (1 + cost) / 2 if problem.stream else cost,  # reading is about half of a stream's pass
         problem.definition.unimodal,
-        problem.stream is not None,
     )

@@ -83,8 +83,12 @@ def _from_sample(
         return fitting.fit(problem, start, options, None, seed)
     flagged = False if estimate.status is Status.CONVERGED else estimate.spread.of(np.eye(size))[1]
     reached = np.where(flagged, pilot.start, estimate.theta)
+    guess = None
+    if estimate.status is Status.CONVERGED and method == "newton":
+        information = pilot.target.objective.expand(reached, True).information
+        guess = np.asarray(information) * (problem.source.count / sample.source.count)
     solution = fitting.fit(
-        problem, problem.layout.entries(pilot.start), options, None, seed, reached
+        problem, problem.layout.entries(pilot.start), options, None, seed, reached, guess
     )
     tried = f"The other starts were tried on a sample of {sample.source.count:,} rows"
     return replace(

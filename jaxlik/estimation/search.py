@@ -75,7 +75,7 @@ class Workload:
     nobs: int = 1
     information_cost: float = 1.0  # in passes that give the score alone
     unimodal: bool = False  # a second path would end where the first did
-    streamed: bool = False  # reading the rows costs more than their information
+    guess: Floats | None = None  # at the information, from a sample that gave the start
     subsample: Callable[[int], Objective] | None = None
     scoring: Objective | None = (
         None  # the objective, with its expected or its complete-data information
@@ -108,12 +108,11 @@ def _expanded(objective: Objective, run: Run, curvature: bool = True) -> Run:
 def _newton(objective: Objective, start: Floats, steps: int, workload: Workload) -> Run:
     if not workload.large:
         return loop.polish(objective, loop.newton(objective, start, steps, Settings()))
-    if workload.streamed:
-        return loop.extrapolate(loop.newton(objective, start, steps, Settings()))
     pilot = _pilot(start, workload)
     # If a subsample pins down every parameter, the information is the same to seven digits or so
     # anywhere within this looser tolerance.
     settings = Settings(TOLERANCE if pilot[1] is None else 300 * TOLERANCE)
+    pilot = pilot if workload.guess is None else (start, workload.guess)
     run = loop.frugal_newton(objective, start, pilot, workload.information_cost, steps, settings)
     return loop.extrapolate(_expanded(objective, run))
 

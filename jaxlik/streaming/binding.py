@@ -15,7 +15,7 @@ from jaxlik.data.design import Design
 from jaxlik.data.expressions import columns_read, evaluate, row_numbers
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
-from jaxlik.data.source import Block, Geometry, Source, choose_geometry, load
+from jaxlik.data.source import Block, Geometry, Source, choose_geometry, piece
 from jaxlik.data.table import Stream, owned_table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import (
@@ -108,7 +108,9 @@ class StreamedSource:
         # The point, to seven digits, shows whether all the processes are asking the same.
         question = b"".join((theta.view(np.int64) >> 29).tobytes() for theta in point[:1])
         if not self._rows.resident:
-            return self.total(lambda part: part.source.sum(kernel), (), question)
+            totals = self.total(lambda part: part.source.sum(kernel), (), question)
+            passes.trusted = self.count == self._rows.survey.read
+            return totals
 
         def local() -> Any:
             if not self._kept:
@@ -155,7 +157,7 @@ def _coded(
     built = build_designs(definition, parsed, table, MOST_PARAMETERS, learned, "uniform")
     wiring = wire_fields(columns, built, rows.weights)
     geometry = geometry or choose_geometry(wiring.fields, 2**20, template.layout.size, whole=False)
-    source = load(wiring.fields, geometry, len(table), devices)
+    source = piece(wiring.fields, geometry, len(table), devices)
     designs = {name: design for name, (design, _) in built.items()}
     return replace(
         template, designs=designs, rows=replace(rows, table=table), wiring=wiring, source=source

@@ -1,6 +1,7 @@
 """Parquet files as a stream. Only the columns that are asked for are read."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,27 +35,33 @@ class Parquet(Stream):
     def __init__(self, paths: list[str]) -> None:
         self.paths = paths
 
-    def _files(self) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-        """Each path, its open file, and the values of folders named as `year=2020`."""
+    def _fragments(self) -> Iterator[Any]:
         for given in self.paths:
             with _reading(given):
-                dataset = pyarrow.dataset.dataset(given, partitioning="hive")
-            for part in dataset.get_fragments():
-                with _reading(part.path):
-                    file = pyarrow.parquet.ParquetFile(
+                os.stat(given)  # only local files have a version
+                yield from pyarrow.dataset.dataset(given, partitioning="hive").get_fragments()
+
+    def version(self) -> Hashable:
+        stats = ((part.path, os.stat(part.path)) for part in self._fragments())
+        return tuple((path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats)
+
+    def _files(self) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+        """Each path, its open file, and the values of folders named as `year=2020`."""
+        for part in self._fragments():
+            with _reading(part.path):
+                file = pyarrow.parquet.ParquetFile(
+                    part.path,
+                    buffer_size=2**18,  # or a whole row group is read at once
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
+            with file:
+                if file.metadata.num_rows:
+                    yield (
                         part.path,
-                        filesystem=dataset.filesystem,
-                        buffer_size=2**18,  # or a whole row group is read at once
-                        pre_buffer=False,
-                        page_checksum_verification=True,
+                        file,
+                        pyarrow.dataset.get_partition_keys(part.partition_expression),
                     )
-                with file:
-                    if file.metadata.num_rows:
-                        yield (
-                            part.path,
-                            file,
-                            pyarrow.dataset.get_partition_keys(part.partition_expression),
-                        )
 
     def head(self) -> Table | None:
         for _, file, keys in self._files():

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from jaxlik.data.rows import NoRows, Rows
 from jaxlik.data.snapshots import unordered_checksum
 from jaxlik.data.table import Stream, Table
-from jaxlik.data.threads import WORKERS
+from jaxlik.data.threads import WORKERS, pool
 from jaxlik.errors import DataError, Error
 from jaxlik.progress import progress
 from jaxlik.streaming.processes import from_all
@@ -53,6 +53,8 @@ class Passes:
         """`choose` picks a piece's rows to fit. If `pooled`, each process has a stream."""
         self.stream, self.names, self.choose, self.pooled = stream, names, choose, pooled
         self.mark: tuple[int, int] | None = None  # the first pass's rows and checksum
+        self.version: Hashable = None
+        self.trusted = False  # a pass has found that every row can be used
 
     def each(
         self, work: Callable[[Rows, int, int], Result], also: Sequence[str] = ()
@@ -60,7 +62,8 @@ class Passes:
         """The results of `work(rows, number, first row)` on this process's pieces, in order."""
 
         def run(piece: Table, number: int, first: int) -> tuple[int, list[Result]]:
-            checksum = unordered_checksum([piece.matrix(name) for name in self.names])
+            checksum = 0 if version else unordered_checksum([piece.matrix(n) for n in self.names])
+            piece.trusted = self.trusted and not also
             with renumbered(first.__add__):
                 try:
                     rows = self.choose(piece)
@@ -73,15 +76,14 @@ class Passes:
             checksums.append(own)
             return results
 
+        self.version = self.version if self.mark else self.stream.version()
+        version = self._require_version()
         waiting: deque[Future[tuple[int, list[Result]]]] = deque()
         count, checksums, names = 0, list[int](), list(dict.fromkeys([*self.names, *also]))
         # The source is read on the caller's thread, since some, such as SQLite's, allow no other.
-        with (
-            ThreadPoolExecutor(WORKERS) as pool,
-            progress(self.mark and self.mark[0], "Reading") as bar,
-        ):
+        with progress(self.mark and self.mark[0], "Reading") as bar:
             for number, piece in enumerate(self.stream.pieces(names)):
-                waiting.append(pool.submit(run, piece, number, count))
+                waiting.append(pool("stream").submit(run, piece, number, count))
                 count += len(piece)
                 bar.update(len(piece))
                 if len(waiting) > WORKERS:
@@ -90,6 +92,7 @@ class Passes:
                     break
             while waiting:
                 yield from oldest()
+        self._require_version()
         mark = count, sum(checksums) % 2**64
         self.mark = self.mark or mark
         if self.mark != mark:
@@ -104,6 +107,11 @@ class Passes:
                 f"The stream has changed: it gave {self.mark[0]:,} rows at first, and {change} "
                 "now. " + (ONE_SHOT if not count else "It must give the same rows in every pass.")
             )
+
+    def _require_version(self) -> Hashable:
+        if self.stream.version() != self.version:
+            raise DataError("The stream has changed: its files are not those of the first pass.")
+        return self.version
 
     def from_all(self, work: Callable[[], Result], question: Hashable = None) -> list[Result]:
         return from_all(work, question) if self.pooled else [work()]

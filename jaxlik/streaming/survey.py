@@ -11,12 +11,12 @@ from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import Column, Factor, as_factor, joined
 from jaxlik.data.expressions import evaluate, row_numbers
 from jaxlik.data.rows import Rows, Weights
-from jaxlik.data.snapshots import unordered_checksum
+from jaxlik.data.snapshots import column_checksum
 from jaxlik.errors import DataError
 from jaxlik.streaming.passes import Passes, added
 from jaxlik.streaming.streams import ONE_SHOT
 
-_MOST_ROWS, _MOST_CELLS = 200_000, 2**22
+_MOST_ROWS, _MOST_CELLS = 100_000, 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +65,20 @@ def survey(
 ) -> Survey:
     """`factors` are expressions, each with whether its numbers are levels. One may have `most`."""
     reports = passes.from_all(lambda: _local(passes, factors, weights, most))
-    marks = [mark for _, _, mark in reports if mark[0]]
-    if len(set(marks)) < len(marks):
+    read, held = (
+        sum(mark[0] for *_, mark in reports),
+        [(*totals, *mark) for _, totals, mark in reports if totals],
+    )
+    if len(set(held)) < len(held):
         raise DataError(
             "Two processes have the same rows, which would count twice. Give each its own or, to "
             "fit by itself, pass devices=jax.local_devices()."
         )
     if not (samples := [sample for own, _, _ in reports for sample in own]):
-        read = sum(mark[0] for mark in marks)
         raise DataError(f"None of the {read:,} rows can be fitted." if read else ONE_SHOT)
     count, weight, *sums = added(totals for _, totals, _ in reports)
     checksums = {name: total % 2**64 for name, total in zip(passes.names, sums, strict=True)}
-    return Survey(_merged(samples), sum(mark[0] for mark in marks), count, weight, checksums)
+    return Survey(_merged(samples), read, count, weight, checksums)
 
 
 def _local(passes: Passes, factors: Mapping[str, bool], weights: Weights | None, most: int) -> Any:
@@ -87,7 +89,7 @@ def _local(passes: Passes, factors: Mapping[str, bool], weights: Weights | None,
         weight = (
             row_numbers("The weight", weights.expression, table).sum() if weights else len(table)
         )
-        sums = [unordered_checksum([table.matrix(name)]) for name in passes.names]
+        sums = [column_checksum(table.matrix(name)) for name in passes.names]
         witnesses = {}
         for expression in (e for e in factors if e not in numeric):
             if (
