@@ -1,8 +1,8 @@
 """Verbs that take one fit to another, or set fits side by side."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-import pandas as pd
+from collections.abc import Mapping
 
 from jaxlik.errors import ModelError
 from jaxlik.fit import Fit, announced
@@ -10,6 +10,7 @@ from jaxlik.fits import Fits
 from jaxlik.inference import selection, tests
 from jaxlik.inference.comparability import require_same_data
 from jaxlik.inference.outcome import TestResult
+from jaxlik.lazy import pd
 
 
 def _require_fits(*fits: object) -> None:

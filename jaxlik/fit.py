@@ -1,5 +1,7 @@
 """The result of fitting a model. Every method hands its work to `inference`."""
 
+from __future__ import annotations
+
 import math
 import os
 import warnings
@@ -10,7 +12,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
@@ -42,6 +43,7 @@ from jaxlik.inference.influence import influence
 from jaxlik.inference.outcome import TestResult
 from jaxlik.inference.paths import label_paths
 from jaxlik.inference.simulation import Simulation, simulate
+from jaxlik.lazy import pd
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
 from jaxlik.storage.saving import save
@@ -64,9 +66,14 @@ class Fit:
         return self._layout.entries(self._solution.estimate.theta)
 
     def _root(self) -> Floats:
-        root = delta.covariance_root(
-            self._solution, self._layout.jacobian(self._solution.estimate.theta)
+        layout, theta = self._layout, self._solution.estimate.theta
+        # Building a sparse matrix takes longer than a small fit's whole climb.
+        jacobian = (
+            layout.jacobians_of_many(theta[None])[0]
+            if layout.size < 100
+            else layout.jacobian(theta)
         )
+        root = delta.covariance_root(self._solution, jacobian)
         if not self.converged:  # an estimate that has underflowed is not thereby certain
             root[self._layout.estimated & ~root.any(axis=1)] = np.nan
         return root
@@ -198,10 +205,11 @@ class Fit:
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """By label: `estimate`, `se`, `z`, `pvalue`, and the Wald limits `lower` and `upper`."""
+        return pd.DataFrame(self._columns(level), self.labels)
+
+    def _columns(self, level: float) -> dict[str, Floats]:
         limits, dof = self._layout.limits, self._solution.covariance.dof
-        return pd.DataFrame(
-            intervals.wald_columns(self._entries, self._errors, limits, level, dof), self.labels
-        )
+        return intervals.wald_columns(self._entries, self._errors, limits, level, dof)
 
     def confint(
         self, labels: str | Iterable[str] | None = None, level: float = 0.95, method: str = "wald"
@@ -241,7 +249,7 @@ class Fit:
 
     def with_cov(
         self, kind: str | None = None, cluster: Any = None, small_sample: bool = False
-    ) -> "Fit":
+    ) -> Fit:
         """This fit with the "observed", "expected", "opg" or "sandwich" covariance.
 
         Args:
@@ -434,7 +442,7 @@ class Fit:
         """The verdict, the table and the measures of fit, for `print` or a notebook."""
         measures = {"log-likelihood": self.loglik, "AIC": self.aic, "BIC": self.bic}
         return summarize(
-            self._solution, self.table(level), level, self.message, measures, self._remarks
+            self._solution, self._columns(level), level, self.message, measures, self._remarks
         )
 
     def __repr__(self) -> str:

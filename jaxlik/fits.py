@@ -1,5 +1,7 @@
 """The result of fitting one model to many data sets. Every method hands its work to `many`."""
 
+from __future__ import annotations
+
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -8,13 +10,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.errors import Error, FitWarning, listing
 from jaxlik.estimation.estimate import Status
 from jaxlik.fit import Fit
 from jaxlik.inference import delta, intervals
+from jaxlik.lazy import pd
 from jaxlik.many import derived
 from jaxlik.many.covariances import with_covariance
 from jaxlik.many.refusals import collecting
@@ -49,7 +51,7 @@ class Fits:
         return (self[position] for position in range(len(self)))
 
     @property
-    def loc(self) -> "_ByKey":
+    def loc(self) -> _ByKey:
         """`fits.loc[key]` is the fit of that group."""
         return _ByKey(self)
 
@@ -186,7 +188,7 @@ class Fits:
 
     def with_cov(
         self, kind: str | None = None, cluster: str | None = None, small_sample: bool = False
-    ) -> "Fits":
+    ) -> Fits:
         """As `Fit.with_cov`. `cluster` names a column."""
         if kind is None and cluster is None:
             kind, cluster, _ = self._solutions.covariance

@@ -1,11 +1,12 @@
 """Opens a saved fit. It has no data, and nothing in its file is run as code."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, cast
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from jaxlik.data.columns import Factor
@@ -22,6 +23,7 @@ from jaxlik.estimation.search import Options
 from jaxlik.estimation.target import Target
 from jaxlik.families.catalogue import from_recipe
 from jaxlik.fit import Fit
+from jaxlik.lazy import pd
 from jaxlik.model import Model
 from jaxlik.models.cox import cox
 from jaxlik.models.glm import glm

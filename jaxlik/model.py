@@ -1,10 +1,10 @@
 """A model: a log-density and its parameters, with no data."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from jaxlik import fits
 from jaxlik.checking.check import check
@@ -16,6 +16,7 @@ from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit, announced
 from jaxlik.inference.evaluation import Evaluation
+from jaxlik.lazy import pd
 from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import Random, checked_specs
 from jaxlik.streaming.opening import open_problem
@@ -84,7 +85,7 @@ class Model:
             raise ModelError("quadrature= goes with a jl.random parameter.")
 
     @classmethod
-    def _of(cls, definition: Definition) -> "Model":
+    def _of(cls, definition: Definition) -> Model:
         model = object.__new__(cls)
         model._definition = definition
         return model

@@ -1,13 +1,15 @@
 """Draws prepared numbers with matplotlib. Each function takes axes or None, and returns them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.special
 
 from jaxlik.arrays import Floats, Numbers
+from jaxlik.lazy import pd
 
 _GUIDE = {"color": "0.5", "linewidth": 0.8, "linestyle": "--"}
 _MOST_POINTS = 5000

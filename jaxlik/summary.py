@@ -2,11 +2,13 @@
 
 import html
 import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
-import pandas as pd
 
+from jaxlik.arrays import Floats
 from jaxlik.errors import Error
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
@@ -23,23 +25,24 @@ class Summary:
 
     title: str
     above: tuple[str, ...]
-    table: pd.DataFrame
+    labels: Sequence[str]
+    columns: Mapping[str, Floats]
     statistic: str
     fixed: frozenset[str]
     below: tuple[str, ...]
 
     def _cells(self) -> list[list[str]]:
         rows = [["", "estimate", "se", self.statistic, "p", "lower", "upper"]]
-        for label, row in self.table.head(_MOST_ROWS).iterrows():
-            cells = [_number(row[column], column) for column in self.table.columns]
+        for row, label in enumerate(self.labels[:_MOST_ROWS]):
+            cells = [_number(values[row], column) for column, values in self.columns.items()]
             rows.append(
                 [
                     str(label),
                     *(cells if label not in self.fixed else [cells[0], "fixed", *[""] * 4]),
                 ]
             )
-        if len(self.table) > _MOST_ROWS:
-            rows.append([f"... and {len(self.table) - _MOST_ROWS:,} more in table()", *[""] * 6])
+        if len(self.labels) > _MOST_ROWS:
+            rows.append([f"... and {len(self.labels) - _MOST_ROWS:,} more in table()", *[""] * 6])
         return rows
 
     def __repr__(self) -> str:
@@ -88,7 +91,7 @@ def _number(value: float, column: str) -> str:
 
 def summarize(
     solution: Solution,
-    table: pd.DataFrame,
+    columns: Mapping[str, Floats],
     level: float,
     message: str,
     measures: dict[str, float],
@@ -115,12 +118,13 @@ def summarize(
         f"Covariance: {description}; {100 * level:g}% Wald limits",
         *remarks,
     )
-    fixed = frozenset(table.index[~problem.layout.estimated])
+    fixed = frozenset(compress(problem.layout.labels, ~problem.layout.estimated))
     statistic = "z" if covariance.dof == np.inf else "t"
     return Summary(
         problem.definition.title,
         (*above, *problem.notes, *solution.notes),
-        table,
+        problem.layout.labels,
+        columns,
         statistic,
         fixed,
         below,

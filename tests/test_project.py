@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *(
         "errors",
+        "lazy",
         "arrays",
         "device",
         "record",
@@ -62,6 +63,8 @@ import sys, jax, jaxlik
 jax.config.update("jax_num_cpu_devices", 3)  # refused once an array exists
 assert jax.numpy.zeros(1).dtype == "float64"
 assert not {"formulaic", "optax", "matplotlib", "tqdm", "blackjax"} & set(sys.modules)
+repr(jaxlik.Model(lambda p, d: -((d.y - p.m) ** 2), {"m": 0.0}).fit({"y": [1, 2.5]}))
+assert "pandas" not in sys.modules
 """
     subprocess.run(
         [sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"}

@@ -1,16 +1,18 @@
 """Draws of some labelled numbers, and their summaries."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
 from jaxlik.bayes import nuts
 from jaxlik.errors import ModelError, unknown
 from jaxlik.inference.intervals import critical_value
+from jaxlik.lazy import pd
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 

@@ -1,5 +1,7 @@
 """Chooses how to draw from a posterior, and holds the result."""
 
+from __future__ import annotations
+
 import textwrap
 import warnings
 from collections.abc import Callable
@@ -8,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats
 from jaxlik.bayes import direct, nuts
@@ -20,6 +21,7 @@ from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference import delta, latent, prediction
 from jaxlik.inference.simulation import Simulation, simulate_at, whole_count
+from jaxlik.lazy import pd
 from jaxlik.parameters.views import Values
 
 _METHODS = {

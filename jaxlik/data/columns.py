@@ -1,5 +1,7 @@
 """Reads one column, as any library holds it, as numbers or as a factor."""
 
+from __future__ import annotations
+
 import datetime
 import decimal
 import numbers
@@ -9,14 +11,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import narwhals as nw
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from jaxlik import device
 from jaxlik.arrays import Mask, Numbers
 from jaxlik.errors import DataError, listing
+from jaxlik.lazy import nw, pd
 
 _NUMBER_AS_TEXT = re.compile(
     r"\s*[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
@@ -37,21 +38,21 @@ class Factor:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Any) -> "Factor":
+    def __getitem__(self, rows: Any) -> Factor:
         return replace(self, codes=self.codes[rows])
 
-    def used(self) -> "Factor":
+    def used(self) -> Factor:
         """The same factor without the levels that no row has."""
         return self.keeping(np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0)
 
-    def with_levels(self, levels: tuple[Hashable, ...], what: str) -> "Factor":
+    def with_levels(self, levels: tuple[Hashable, ...], what: str) -> Factor:
         factor, order = self.used(), {level: code for code, level in enumerate(levels)}
         if unlisted := [level for level in factor.levels if level not in order]:
             raise DataError(f"{what} leave out {listing(unlisted)}.")
         recode = np.array([*(order[level] for level in factor.levels), -1], np.int32)
         return Factor(recode[factor.codes], levels, declared=True, ranked=True)
 
-    def keeping(self, kept: Mask) -> "Factor":
+    def keeping(self, kept: Mask) -> Factor:
         if kept.all():
             return self
         recode = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
@@ -64,14 +65,19 @@ Column: TypeAlias = Any  # an array of numbers, or a Factor
 
 def read_column(name: str, values: Any) -> Column:
     """Numbers keep their type and memory where they can; a missing number is NaN."""
-    if isinstance(values, Factor) or device.is_resident(values):
+    if type(values) is list and all(type(value) in (int, float, bool) for value in values):
+        values = np.array(values)
+    plain = type(values) is np.ndarray and values.dtype.kind in "biuf"
+    if plain or isinstance(values, Factor) or device.is_resident(values):
         return values
     if scipy.sparse.issparse(values):
         raise DataError(f"Column {name!r} is a sparse matrix. Pass its .toarray(), or a factor.")
     if isinstance(values, pd.DataFrame):
         values = values.to_numpy()
     elif isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
-        return _from_pandas(name, pd.Series(values, copy=False))
+        return _from_pandas(
+            name, values if isinstance(values, pd.Series) else pd.Series(values, copy=False)
+        )
     elif isinstance(
         series := nw.from_native(values, series_only=True, pass_through=True), nw.Series
     ):
@@ -146,9 +152,12 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
         return _with_gaps(name, series.to_numpy(dtype=float, na_value=np.nan), series.nunique)
     if dtype.kind in "mM":
         raise _dates(name)
-    if pd.api.types.is_string_dtype(series) and dtype.kind != "S":
-        codes, levels = series.factorize(sort=True)
-        return _factor(codes, list(levels), declared=False)
+    if isinstance(dtype, pd.StringDtype) or (
+        pd.api.types.is_string_dtype(series) and dtype.kind != "S"
+    ):
+        codes, levels = series.array.factorize()
+        order = np.argsort(texts := np.asarray(levels, object))
+        return _factor(np.append(np.argsort(order), -1)[codes], texts[order].tolist(), False)
     return _from_objects(name, series.astype(object))
 
 

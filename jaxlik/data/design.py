@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, Literal
 
@@ -182,8 +182,6 @@ def _refuse_if_too_large(term: str, factors: list[tuple[Evaluated, bool]], room:
 
 
 def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
-    from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
-
     values, contrasts = factor.values, factor.contrasts
     if not isinstance(values, Factor):
         if values.ndim == 1:
@@ -196,6 +194,16 @@ def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
         raise DataError(
             f"The factor {name!r} has the one level {levels[0]!r}, so it has no effect to fit."
         )
+    build = _usual_contrast if contrasts is None and len(levels) <= 100 else _contrast
+    names, matrix = build(name, reduced, contrasts, *levels)
+    return _Coding(names, codes=values.codes, contrast=matrix)
+
+
+def _contrast(name: str, reduced: bool, contrasts: Any, *given: Any) -> tuple[list[str], Any]:
+    """The names of a factor's columns, and its sparse levels-by-columns matrix."""
+    from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+
+    levels = list(given)
     try:
         contrasts = TreatmentContrasts if contrasts is None else contrasts
         if isinstance(contrasts, type) and issubclass(contrasts, Contrasts):
@@ -206,8 +214,10 @@ def _coding(name: str, factor: Evaluated, reduced: bool) -> _Coding:
     except (TypeError, ValueError) as error:
         raise ModelError(f"Cannot code {name!r}, whose levels are {levels}: {error}") from None
     template = contrasts.get_factor_format(levels, reduced)
-    names = [template.format(name=name, field=field) for field in fields]
-    return _Coding(names, codes=values.codes, contrast=matrix)
+    return [template.format(name=name, field=field) for field in fields], matrix
+
+
+_usual_contrast = lru_cache(maxsize=256, typed=True)(_contrast)  # 1 and True read differently
 
 
 def _width(codings: Sequence[_Coding]) -> int:

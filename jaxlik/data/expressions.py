@@ -1,5 +1,7 @@
 """Evaluates the Python expressions in formulas, offsets and weights against a table."""
 
+from __future__ import annotations
+
 import ast
 import re
 from collections.abc import MutableMapping
@@ -8,12 +10,12 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Column, Factor, as_factor, read_column, refuse_doubtful_text
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, Error, ModelError, listing, unknown
+from jaxlik.lazy import pd
 
 _NUMPY_FUNCTIONS = ("sqrt", "abs", "log1p", "expm1", "sin", "cos", "tan", "floor", "ceil", "pi")
 

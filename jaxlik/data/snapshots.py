@@ -1,15 +1,17 @@
 """Keeps a dict's columns as they were, for a fit that asks for one later, such as a cluster."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.data.columns import Column, Factor
 from jaxlik.errors import DataError
+from jaxlik.lazy import pd
 
 SMALL = 100_000  # cells; copying fewer costs next to nothing
 _MOST_COPIED = 20 * SMALL

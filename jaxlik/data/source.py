@@ -133,6 +133,8 @@ class Source:
 
     def sum(self, kernel: Callable[[Block], Sequence[Array]]) -> list[Numbers]:
         """Add a kernel's results over blocks, always in the same order."""
+        if len(self.blocks) == 1:
+            return [np.asarray(term) for term in kernel(self.blocks[0])]
 
         def add(parts: Any) -> list[Numbers]:
             total = [np.asarray(term) for term in next(parts)]
@@ -279,7 +281,10 @@ def _source(
             for field in fields
         ]
         header = np.array([len(own), *(start for _, start in parts)], np.int32)
-        return jax.device_put(Block(tuple(buffer for buffer, _ in parts), header), place)  # type: ignore[arg-type]
+        result = Block(tuple(buffer for buffer, _ in parts), header)  # type: ignore[arg-type]
+        # A CPU reads a small block where it is, at less cost than placing it.
+        stays = geometry.capacity == _SMALL_ROWS and not (devices or device.on_accelerator())
+        return result if stays else jax.device_put(result, place)
 
     return Source(
         geometry, tuple(in_parallel(block, range(len(rows)))), tuple(rows), borrowed, devices

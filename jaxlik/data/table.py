@@ -1,12 +1,12 @@
 """A user's data, whatever holds it, as named columns that are read only when asked for."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-import pandas as pd
 
 from jaxlik import device
 from jaxlik.arrays import Indices, Mask, Numbers
@@ -14,6 +14,7 @@ from jaxlik.data.columns import Column, Factor, missing_rows, read_column
 from jaxlik.data.snapshots import SMALL, guarded
 from jaxlik.data.threads import all_finite
 from jaxlik.errors import DataError, unknown
+from jaxlik.lazy import nw, pd
 
 
 class Origin:
@@ -50,7 +51,7 @@ class Origin:
                 f"Columns must have equal lengths, but {first_name!r} has {len(first)} rows "
                 f"and {name!r} has {len(column)}."
             )
-        indexed = all(isinstance(v, pd.Series | pd.DataFrame) for v in (first, values))
+        indexed = all(hasattr(v, "iloc") for v in (first, values))
         if indexed and not first.index.equals(values.index):
             raise DataError(
                 f"Columns {first_name!r} and {name!r} have different pandas indexes, so their "
@@ -112,28 +113,28 @@ class Table:
     def _in_use(self, column: Column) -> Column:
         return column if self.rows is None else column[self.rows]
 
-    def assigned(self, name: str, column: Column) -> "Table":
+    def assigned(self, name: str, column: Column) -> Table:
         """With a column that has one entry for each row in use."""
         table = copy.copy(self)
         table.names, table._columns = self.names | {name: None}, self._columns | {name: column}
         table._finite = dict(self._finite)
         return table
 
-    def joined(self, name: str, values: Any) -> "Table":
+    def joined(self, name: str, values: Any) -> Table:
         """With a column that the user gave for all the rows of the data."""
         len(self.origin)  # the data set the length, and not the newcomer
         return self.assigned(name, self._in_use(self.origin.convert(name, values)))
 
-    def take(self, rows: Indices) -> "Table":
+    def take(self, rows: Indices) -> Table:
         table = Table(self.origin)
         table.names, table.rows = self.names, self.position(rows)
         table._columns = {name: column[rows] for name, column in self._columns.items()}
         return table
 
-    def subset(self, kept: Mask) -> "Table":
+    def subset(self, kept: Mask) -> Table:
         return self.take(np.flatnonzero(kept))
 
-    def complete(self, names: Iterable[str]) -> "Table":
+    def complete(self, names: Iterable[str]) -> Table:
         """The rows that have a value in each of these columns."""
         gaps = [gap for name in names if (gap := self.missing(name)) is not None]
         return self.subset(~np.any(gaps, axis=0)) if gaps else self
@@ -230,6 +231,9 @@ def _origin(data: Any) -> Origin:
         raise DataError(
             "This takes data in memory. Streams are for fit, loglik, score and information."
         )
+    if isinstance(data, dict):
+        columns = guarded(data)
+        return Origin(columns, lambda name: columns[name]())
     if isinstance(data, pd.DataFrame):
         data, labels = data.copy(deep=False), {str(label): label for label in data.columns}
 
@@ -239,9 +243,6 @@ def _origin(data: Any) -> Origin:
             return column
 
         return Origin(labels, fetch, data.index)
-    if isinstance(data, dict):
-        columns = guarded(data)
-        return Origin(columns, lambda name: columns[name]())
     if isinstance(data, Mapping):
         keys = {str(key): key for key in data}
         return Origin(keys, lambda name: data[keys[name]])

@@ -63,4 +63,8 @@ def all_finite(values: Numbers) -> bool:
         with np.errstate(all="ignore"):
             return bool(np.isfinite(part.sum()) or np.isfinite(part).all())
 
-    return all(in_parallel(check, np.array_split(values, WORKERS if values.size > 2e6 else 1)))
+    return (
+        all(in_parallel(check, np.array_split(values, WORKERS)))
+        if values.size > 2e6
+        else check(values)
+    )

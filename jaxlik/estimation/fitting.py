@@ -1,10 +1,11 @@
 """Maximizes a bound model, in all its parameters or in some."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
@@ -28,6 +29,7 @@ from jaxlik.estimation.search import Options, Workload
 from jaxlik.estimation.second_looks import improved, with_sign_checked
 from jaxlik.estimation.solve import solve
 from jaxlik.estimation.target import Target
+from jaxlik.lazy import pd
 from jaxlik.optimize.objective import Objective, Restricted, Watched
 
 

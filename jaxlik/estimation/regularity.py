@@ -5,6 +5,8 @@ ridge. What tells them apart is that there the information changes within a tiny
 standard error. So one more score is computed, that far away, and compared with the forecast.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import scipy.linalg
 
@@ -35,8 +37,11 @@ def probe_length(floor: float, length: float = PROBE) -> float:
     return max(length, min(np.sqrt(floor) / AGREEMENT * 3, 0.3))
 
 
+@lru_cache(maxsize=64)
 def random_signs(size: int) -> Floats:
-    return np.random.default_rng(0).choice([-1.0, 1.0], size)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], size)
+    signs.flags.writeable = False
+    return signs
 
 
 def whitener(information: Floats) -> Floats | None:

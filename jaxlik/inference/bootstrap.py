@@ -1,5 +1,7 @@
 """Parametric, row and cluster bootstraps."""
 
+from __future__ import annotations
+
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -7,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.special
 
 from jaxlik import plotting
@@ -19,6 +20,7 @@ from jaxlik.estimation.replicates import tiles
 from jaxlik.inference.covariances import read_clusters, unit_scores
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.simulation import repeatable, require_estimate, sampler, whole_count
+from jaxlik.lazy import pd
 from jaxlik.likelihood.wiring import of_parameters
 
 _KINDS = ("row", "cluster", "parametric")
@@ -44,7 +46,7 @@ class Bootstrap:
         """How many refits did not give every estimate."""
         return len(self._irregular)
 
-    def derive(self, fn: Callable[[Any], Any]) -> "Bootstrap":
+    def derive(self, fn: Callable[[Any], Any]) -> Bootstrap:
         """The same refits, for any scalar or array function of the parameters."""
         function = of_parameters("The derived function", fn, self._solution.problem.layout)
 

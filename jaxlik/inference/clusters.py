@@ -1,10 +1,11 @@
 """The clusters of a table's rows, and their scores in a stream, where one may span many pieces."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from jaxlik.arrays import Floats, Indices
@@ -12,6 +13,7 @@ from jaxlik.data.columns import Factor
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.problem import Problem, Streamed
+from jaxlik.lazy import pd
 from jaxlik.likelihood.likelihood import Likelihood
 
 
@@ -43,7 +45,7 @@ class _Totals:
 
     parts: list[pd.DataFrame]
 
-    def __add__(self, other: "_Totals") -> "_Totals":
+    def __add__(self, other: _Totals) -> _Totals:
         both = _Totals(self.parts + other.parts)
         return (
             _Totals([both.merged()]) if sum(map(len, both.parts)) > 2 * len(self.parts[0]) else both

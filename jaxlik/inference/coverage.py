@@ -1,10 +1,11 @@
 """How often a fit's intervals would cover its estimates, if those were the truth."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
@@ -19,6 +20,7 @@ from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value, is_profile, wald_limits
 from jaxlik.inference.simulation import repeatable, sampler, whole_count
 from jaxlik.inference.tests import run_test
+from jaxlik.lazy import pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)

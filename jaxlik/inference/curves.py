@@ -1,11 +1,12 @@
 """Profile curves and two-parameter contours, as tables and as pictures."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.errors import ModelError, listing
@@ -14,6 +15,7 @@ from jaxlik.inference.constrained import require_likelihood
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.paths import FunctionPath, LinePath, Path, label_paths
 from jaxlik.inference.profiling import end_of, profile_limits
+from jaxlik.lazy import pd
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.progress import progress

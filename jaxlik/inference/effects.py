@@ -3,13 +3,14 @@
 A variable is changed in the table itself, so its effect passes through every term that reads it.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Column, Factor, as_factor
@@ -23,6 +24,7 @@ from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.latent import under
 from jaxlik.inference.prediction import COLUMNS
+from jaxlik.lazy import pd
 from jaxlik.progress import progress
 from jaxlik.record import replaced
 

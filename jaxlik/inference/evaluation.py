@@ -1,15 +1,17 @@
 """The log-likelihood and its derivatives at any point, on the natural scale."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.problem import Problem
+from jaxlik.lazy import pd
 from jaxlik.parameters.views import Values
 
 

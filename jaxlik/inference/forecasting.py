@@ -1,12 +1,13 @@
 """Smoothed values and forecasts of a time series, at the estimate."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats
 from jaxlik.data.table import Origin, Table, read_table
@@ -15,6 +16,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.prediction import COLUMNS, evaluate
 from jaxlik.inference.simulation import require_estimate, whole_count
+from jaxlik.lazy import pd
 from jaxlik.parameters.views import given_parameters
 
 

@@ -1,9 +1,10 @@
 """How far each observation moves the estimates."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.errors import ModelError
@@ -11,6 +12,7 @@ from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.replicates import tiles
 from jaxlik.inference.covariances import require_contributions
+from jaxlik.lazy import pd
 
 _ROWS_REFITTED = 4_000_000  # refits times rows: every row, up to 2,000 of them
 _FEWEST_REFITS = 16

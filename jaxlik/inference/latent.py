@@ -4,6 +4,8 @@ Those are a group's random effects, and a Cox model's baseline. Each has an erro
 moves with the parameters.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -12,7 +14,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.table import Table
@@ -22,6 +23,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.random_effects import Effects
 from jaxlik.inference.delta import covariance_root
+from jaxlik.lazy import pd
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.links import Link

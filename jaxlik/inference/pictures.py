@@ -1,10 +1,11 @@
 """Works out what the pictures of a fit show."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.data.columns import Factor, as_factor
@@ -20,6 +21,7 @@ from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.inference.latent import at_modes, under
 from jaxlik.inference.prediction import evaluate
 from jaxlik.inference.residuals import residuals
+from jaxlik.lazy import pd
 
 _GRID = 150
 _ROWS_AVERAGED = 100

@@ -1,5 +1,7 @@
 """Any function of a row and the parameters, with its standard error and interval."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -7,7 +9,6 @@ from typing import Any
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
-import pandas as pd
 import scipy.special
 
 from jaxlik.arrays import Floats, Indices
@@ -29,6 +30,7 @@ from jaxlik.inference.distribution import (
     quantile_function,
 )
 from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.lazy import pd
 from jaxlik.parameters.links import LINKS, Link
 from jaxlik.parameters.specs import Linear
 from jaxlik.record import UnknownName

@@ -1,10 +1,11 @@
 """Exponentiated coefficients: odds, rate and hazard ratios."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from jaxlik.errors import ModelError, listing, unknown
@@ -12,6 +13,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value
+from jaxlik.lazy import pd
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.specs import Linear, numbers
 

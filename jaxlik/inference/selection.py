@@ -1,5 +1,7 @@
 """Tests term by term, and backward elimination. Both respect marginality."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -7,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.data.formula import Formula, Term
 from jaxlik.errors import ModelError, unknown
@@ -19,6 +20,7 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.inference.constrained import holding, require_likelihood, require_supremum
 from jaxlik.inference.covariances import choose_covariance
 from jaxlik.inference.tests import compare_maxima, run_test
+from jaxlik.lazy import pd
 from jaxlik.parameters.specs import Linear
 from jaxlik.progress import progress
 

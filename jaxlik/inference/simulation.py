@@ -1,5 +1,7 @@
 """Draws responses from a fitted model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +9,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats
@@ -22,6 +23,7 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.random_effects import Effects
 from jaxlik.estimation.target import Target
 from jaxlik.inference.latent import given
+from jaxlik.lazy import pd
 
 _GROUP = "(group)"
 _MOST_REPEATED = 5_000_000

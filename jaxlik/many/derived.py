@@ -1,11 +1,12 @@
 """The delta method and profile intervals, for all the fits."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.errors import Error
@@ -15,6 +16,7 @@ from jaxlik.inference.constrained import are_suprema, require_true_likelihood
 from jaxlik.inference.intervals import critical_value, is_profile
 from jaxlik.inference.paths import label_paths
 from jaxlik.inference.profiling import direct_ends, profile_limits
+from jaxlik.lazy import pd
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.batch import Batch, capacity_for
 from jaxlik.likelihood.likelihood import Likelihood

@@ -1,14 +1,14 @@
 """Which rows each fit has: a group of a long table, or a row of some stacked arrays."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
-import narwhals as nw
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Indices, Numbers
 from jaxlik.data.columns import Column, Factor, read_column, refuse_alike_labels
@@ -16,6 +16,7 @@ from jaxlik.data.rows import select_rows
 from jaxlik.data.snapshots import row_checksums
 from jaxlik.data.table import Origin, Table
 from jaxlik.errors import DataError, ModelError, listing
+from jaxlik.lazy import nw, pd
 from jaxlik.likelihood.batch import ranges
 
 CHANGED = "The data or the density have been changed since these fits were made. Fit again."

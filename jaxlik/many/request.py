@@ -1,10 +1,11 @@
 """Reads the arguments of `fit_many`."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Numbers
 from jaxlik.data.table import read_table
@@ -12,6 +13,7 @@ from jaxlik.errors import ModelError
 from jaxlik.estimation.binding import weighted
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.search import Options
+from jaxlik.lazy import pd
 from jaxlik.many.cohort import cohort_of
 from jaxlik.many.members import Members, by_key, groups, stacks
 from jaxlik.many.solutions import Solutions, fit_all

@@ -1,12 +1,13 @@
 """One hypothesis, tested in every fit."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.errors import Error
@@ -21,6 +22,7 @@ from jaxlik.inference.constrained import (
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.inference.outcome import tail_area
 from jaxlik.inference.tests import METHODS, checked_hypothesis, rounding, run_test
+from jaxlik.lazy import pd
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.many.derived import linearized
 from jaxlik.many.slabs import Slab

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -78,7 +78,7 @@ class Regression:
     levels: tuple[Any, ...] = ()  # of a categorical response
     repeating: bool = False  # each row's censoring time is known, so the study can be simulated
 
-    @property
+    @cached_property
     def response(self) -> str:
         return response_of(self.formula)
 

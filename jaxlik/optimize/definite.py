@@ -1,10 +1,14 @@
-"""Solves with a positive definite matrix, for one problem or under `vmap` for many."""
+"""Solves with a symmetric matrix: on the host, in compiled code, or under `vmap` for many."""
 
 import jax
 import jax.custom_batching
 import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+
+from jaxlik.arrays import Numbers
 
 MOST_ELIMINATED = 24  # parameters; for more, LAPACK's cost per call no longer matters
 
@@ -13,11 +17,29 @@ def _by_cholesky(matrix: Array, vector: Array) -> Array:
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), vector)
 
 
-# NaN if the matrix is not positive definite
-solve = jax.custom_batching.custom_vmap(_by_cholesky)
+def solve(matrix: Numbers, vector: Numbers) -> Numbers:
+    """NaN if the matrix is not positive definite."""
+    if not isinstance(matrix, np.ndarray):
+        return _compiled(matrix, vector)
+    _, solution, failed = scipy.linalg.lapack.dposv(matrix.T, vector)
+    return vector * np.nan if failed else solution
 
 
-@solve.def_vmap
+def eigen(matrix: Numbers) -> tuple[Numbers, Numbers]:
+    """NaN if the matrix is not finite."""
+    if not isinstance(matrix, np.ndarray):
+        return jnp.linalg.eigh(matrix, symmetrize_input=False)
+    return (
+        scipy.linalg.lapack.dsyevd(matrix, lower=True)[:2]
+        if np.isfinite(matrix).all()
+        else (matrix[0] * np.nan, matrix)
+    )
+
+
+_compiled = jax.custom_batching.custom_vmap(_by_cholesky)
+
+
+@_compiled.def_vmap
 def _(count: int, batched: list[bool], matrices: Array, vectors: Array) -> tuple[Array, bool]:
     """Gauss-Jordan elimination with the problems along the last axis, which vectorizes."""
     size = vectors.shape[-1]

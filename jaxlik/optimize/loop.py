@@ -28,10 +28,10 @@ class Run:
 
     @property
     def next_theta(self) -> Floats:
-        return np.array(self.state.trial)[: len(self.theta)]
+        return np.array(self.state.trial)
 
 
-def _iterate(state: Any, size: int, advance: Callable[[Any], Any], steps: int) -> Run:
+def _iterate(state: Any, advance: Callable[[Any], Any], steps: int) -> Run:
     taken, stop, milestone = 0, Stop.EXHAUSTED, -np.inf
     for _ in range(_TRIALS_PER_STEP * steps + 100):
         started = float(state.value) > -np.inf  # expanding a start is no step
@@ -45,12 +45,12 @@ def _iterate(state: Any, size: int, advance: Callable[[Any], Any], steps: int) -
             and state.exact
             and state.accepted
         ):
-            if float(state.value) < milestone + 1e-7 or _is_singular(np.asarray(state.information)):
+            if float(state.value) < milestone + 1e-7 or _is_singular(state.information):
                 stop = reason = Stop.STALLED
             milestone = float(state.value) if started else -np.inf
         if reason or taken >= steps:
             break
-    return _run(state, size, stop, taken)
+    return _run(state, stop, taken)
 
 
 def _is_singular(information: Floats) -> bool:
@@ -59,37 +59,32 @@ def _is_singular(information: Floats) -> bool:
     return bool(np.abs(np.linalg.eigvalsh(information / scale / scale[:, None])).min() < 1e-14)
 
 
-def _run(state: Any, size: int, stop: Stop, taken: int) -> Run:
+def _run(state: Any, stop: Stop, taken: int) -> Run:
     exact = isinstance(state, State) and bool(state.exact)
-    information = np.asarray(state.information)[:size, :size] if exact else None
-    expansion = Expansion(float(state.value), np.asarray(state.score)[:size], information)
-    return Run(np.array(state.theta)[:size], expansion, stop, taken, state)
+    information = state.information if exact else None
+    expansion = Expansion(float(state.value), np.asarray(state.score), information)
+    return Run(np.array(state.theta), expansion, stop, taken, state)
 
 
-def _update(
-    objective: Objective, size: int, state: State, exact: bool, settings: Settings
-) -> State:
-    value, score, information = objective.expand(np.asarray(state.trial)[:size], exact)
-    matrix = None if information is None else trust_region.padded(information)
-    numbers = np.array(settings)
-    state = trust_region.update(
-        state, np.float64(value), trust_region.padded(score), matrix, numbers
-    )
-    return trust_region.bend(state, numbers) if int(state.stop) == trust_region.UNBENT else state
+def _update(objective: Objective, state: State, exact: bool, settings: Settings) -> State:
+    value, score, information = objective.expand(state.trial, exact)
+    with np.errstate(all="ignore"):
+        state = trust_region.update(state, np.float64(value), score, information, settings)
+        return trust_region.bend(state, settings) if state.stop == trust_region.UNBENT else state
 
 
 def newton(objective: Objective, start: Floats, steps: int, settings: Settings) -> Run:
     def advance(state: State) -> State:
-        return _update(objective, len(start), state, True, settings)
+        return _update(objective, state, True, settings)
 
-    return _iterate(trust_region.begin(start), len(start), advance, steps)
+    return _iterate(trust_region.begin(start), advance, steps)
 
 
 def quasi_newton(
     objective: Objective, run: Run, scale: Floats | None, dense: bool, steps: int, tolerance: float
 ) -> Run:
     """BFGS or L-BFGS from where a run ended: anew with these scales, or else with its state."""
-    size, state = len(run.theta), run.state
+    state = run.state
     if scale is not None and dense:
         state = trust_region.begin(run.theta, np.diag(scale**2))
     elif scale is not None:
@@ -97,11 +92,11 @@ def quasi_newton(
 
     def advance(state: Any) -> Any:
         if dense:
-            return _update(objective, size, state, False, Settings(tolerance))
+            return _update(objective, state, False, Settings(tolerance))
         value, score, _ = objective.expand(np.asarray(state.trial), False)
         return limited_memory.update(state, np.float64(value), score, np.float64(tolerance))
 
-    return _iterate(state, size, advance, steps)
+    return _iterate(state, advance, steps)
 
 
 def frugal_newton(
@@ -124,7 +119,7 @@ def frugal_newton(
     def advance(state: State) -> State:
         nonlocal exact, untried, before_last
         before_last = state
-        new = _update(objective, len(start), state, exact, settings)
+        new = _update(objective, state, exact, settings)
         # An outlier that the pilot never saw can make its point far worse than the start.
         suspect = untried and (exact or not float(new.decrement) < 1e3 * len(start))
         untried = False
@@ -139,13 +134,10 @@ def frugal_newton(
             exact = _wants_information(before, after, exact, cost, settings.tolerance)
         return new
 
-    run = _iterate(trust_region.begin(*pilot), len(start), advance, steps)
+    run = _iterate(trust_region.begin(*pilot), advance, steps)
     if pilot[1] is None or before_last is None:
         return run
-    theta, score = (
-        np.asarray(part)[: len(start)] for part in (before_last.theta, before_last.score)
-    )
-    return replace(run, before=(theta, score))
+    return replace(run, before=(before_last.theta, before_last.score))
 
 
 def _wants_information(
@@ -166,10 +158,7 @@ def polish(objective: Objective, run: Run) -> Run:
     """Take the last Newton step, which doubles the digits, and expand there."""
     if run.stop is not Stop.FLAT:
         return run
-    size = len(run.theta)
-    return _run(
-        _update(objective, size, run.state, True, Settings()), size, run.stop, run.iterations
-    )
+    return _run(_update(objective, run.state, True, Settings()), run.stop, run.iterations)
 
 
 def extrapolate(run: Run) -> Run:

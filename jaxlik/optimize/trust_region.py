@@ -4,15 +4,15 @@
 the iteration is Newton's; without it, the matrix in hand gets a BFGS update.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.optimize import definite, rules
+from jaxlik.optimize.rules import library_of, pick
 
 UNBENT = -1  # as a state's `stop`: its step is still to be found
 
@@ -45,24 +45,9 @@ class Settings(NamedTuple):
     side: float = 1.0  # -1 leaves a saddle by its other side
 
 
-def padded(array: Floats) -> Floats:
-    """Extend a small vector with zeros, or a matrix with ones on its diagonal.
-
-    The extra coordinates sit at their maximum. They let models of many sizes share one compile.
-    """
-    size = len(array)
-    room = next((room for room in (8, 16, 32) if size <= room), size)
-    if room == size:
-        return array
-    result = np.zeros(room) if array.ndim == 1 else np.eye(room)
-    result[(slice(size),) * array.ndim] = array
-    return result
-
-
 def begin(theta: Floats, information: Floats | None = None) -> State:
     """A state whose first trial is `theta`, with a guess at the information if there is one."""
-    theta = padded(theta)
-    return blank(theta, np.zeros((len(theta),) * 2) if information is None else padded(information))
+    return blank(theta, np.zeros((len(theta),) * 2) if information is None else information)
 
 
 def blank(theta: Numbers, information: Numbers) -> State:
@@ -92,124 +77,129 @@ def revisit(state: State) -> State:
     )
 
 
-@jax.jit
+def _length(vector: Numbers) -> Numbers:
+    return library_of(vector).sqrt(vector @ vector)
+
+
 def update(
-    state: State, value: Array, score: Array, information: Array | None, settings: Array
+    state: State, value: Numbers, score: Numbers, information: Numbers | None, settings: Numbers
 ) -> State:
-    """`settings` is a `Settings` as an array. If the new state is `UNBENT`, call `bend` on it."""
-    tolerance, outer_floor, memory, reach, _ = settings
-    step, first = state.trial - state.theta, state.value == -jnp.inf
-    finite = jnp.isfinite(value + score.sum() + (0 if information is None else information.sum()))
+    """`settings` may be an array. If the new state is `UNBENT`, call `bend` on it."""
+    (tolerance, outer_floor, memory, reach, _), xp = settings, library_of(state.trial)
+    step, first = state.trial - state.theta, state.value == -np.inf
+    finite = xp.isfinite(value + score.sum() + (0 if information is None else information.sum()))
     slopes = (state.score + score) @ step / 2
     ratio = rules.gain_ratio(state.value, value, slopes, state.predicted, state.floor)
     accepted = finite & (first | (ratio > rules.SUFFICIENT))
 
-    length = jnp.linalg.norm(state.scale * step)
-    radius = jnp.where(ratio > 0.75, jnp.maximum(state.radius, 2 * length), state.radius)
-    radius = jnp.where(finite & (ratio >= 0.25), radius, length / 4)
-    radius = jnp.where(first, state.radius, radius)
+    length = _length(state.scale * step)
+    radius = pick(ratio > 0.75, xp.maximum(state.radius, 2 * length), state.radius)
+    radius = pick(finite & (ratio >= 0.25), radius, length / 4)
+    radius = pick(first, state.radius, radius)
     # A first step may promise some multiple of the value itself; more is a wild guess.
-    radius = jnp.where(jnp.isinf(radius), reach * jnp.sqrt(1 + jnp.abs(value)), radius)
+    radius = pick(radius == np.inf, reach * xp.sqrt(1 + abs(value)), radius)
 
     exact = information is not None
     if information is None:
         information = _bfgs(state.information, step, state.score - score)
-    theta, value, score, information, exact = jax.tree.map(
-        lambda new, old: jnp.where(accepted, new, old),
+    theta, value, score, matrix, exact = pick(
+        accepted,
         (state.trial, value, score, information, exact),
         (state.theta, state.value, state.score, state.information, state.exact),
     )
-    curvatures = jnp.diagonal(information)
-    scale = jnp.maximum(jnp.sqrt(jnp.abs(curvatures)), jnp.where(accepted, memory, 1) * state.scale)
+    curvatures = matrix.diagonal()
+    scale = xp.maximum(xp.sqrt(abs(curvatures)), pick(accepted, memory, 1.0) * state.scale)
     # With no curvature, the slope sets the unit, and with no slope either, the value does.
-    for fallback in jnp.abs(score), 1 / jnp.maximum(jnp.abs(theta), 1):
-        scale = jnp.where(scale > 1e-150, scale, fallback)
+    for fallback in abs(score), 1 / xp.maximum(abs(theta), 1):
+        scale = xp.where(scale > 1e-150, scale, fallback)
 
     # The nudge lets a matrix that is singular, but for rounding, take this cheap road.
-    nudged = information + jnp.diag(curvatures * (len(theta) * 1e-15) + 1e-300)
+    nudged = matrix + xp.diag(curvatures * (len(theta) * 1e-15) + 1e-300)
     newton = definite.solve(nudged, score)
-    decrement, share = score @ newton, jnp.minimum(1, radius / jnp.linalg.norm(scale * newton))
-    easy = jnp.isfinite(decrement) & ((share == 1) | (len(theta) > _LARGEST_EIGENPROBLEM))
+    decrement, share = score @ newton, xp.minimum(1, radius / _length(scale * newton))
+    easy = xp.isfinite(decrement) & ((share == 1) | (len(theta) > _LARGEST_EIGENPROBLEM))
     state = state._replace(
         theta=theta,
         value=value,
         score=score,
-        information=information,
+        information=matrix,
         exact=exact,
         scale=scale,
         radius=radius,
         floor=outer_floor + rules.resolution(theta, curvatures),
-        first_value=jnp.where(state.first_value == -jnp.inf, value, state.first_value),
+        first_value=pick(state.first_value == -np.inf, value, state.first_value),
         accepted=accepted,
     )
     state = _aimed(state, share * newton, share * (1 - share / 2) * decrement, decrement, tolerance)
-    return state._replace(stop=jnp.where(easy | (first & ~finite), state.stop, np.int64(UNBENT)))
+    return state._replace(stop=pick(easy | (first & ~finite), state.stop, np.int64(UNBENT)))
 
 
 def _aimed(
-    state: State, move: Array, predicted: Array, decrement: Array, tolerance: Array
+    state: State, move: Numbers, predicted: Numbers, decrement: Numbers, tolerance: Numbers
 ) -> State:
-    trial = state.theta + move
+    trial, xp, unstarted = state.theta + move, library_of(move), state.value == -np.inf
     stuck = (
         (state.radius < rules.SHORTEST_STEP)
-        | jnp.all(trial == state.theta)
-        | ~jnp.isfinite(predicted)
+        | (trial == state.theta).all()
+        | ~xp.isfinite(predicted)
     )
-    decrement = jnp.where(state.value == -jnp.inf, jnp.inf, decrement)
+    decrement = pick(unstarted, np.float64(np.inf), decrement)
     stop = rules.stop_reason(
         decrement,
-        jnp.maximum(tolerance, state.floor),
-        stuck | (state.value == -jnp.inf),
+        xp.maximum(tolerance, state.floor),
+        stuck | unstarted,
         state.value,
         state.first_value,
     )
     return state._replace(trial=trial, predicted=predicted, decrement=decrement, stop=stop)
 
 
-def _bfgs(matrix: Array, step: Array, change: Array) -> Array:
+def _bfgs(matrix: Numbers, step: Numbers, change: Numbers) -> Numbers:
     """Powell's damping keeps the matrix positive definite where the function is not concave."""
-    expected = matrix @ step
+    expected, xp = matrix @ step, library_of(step)
     assumed, seen = step @ expected, step @ change
-    share = jnp.where(seen >= 0.2 * assumed, 1.0, 0.8 * assumed / (assumed - seen))
+    share = pick(seen >= 0.2 * assumed, 1.0, 0.8 * assumed / (assumed - seen))
     change = share * change + (1 - share) * expected
     updated = (
-        matrix
-        + jnp.outer(change, change / (step @ change))
-        - jnp.outer(expected, expected / assumed)
+        matrix + xp.outer(change, change / (step @ change)) - xp.outer(expected, expected / assumed)
     )
-    return jnp.where((assumed > 0) & jnp.isfinite(updated.sum()), updated, matrix)
+    return pick((assumed > 0) & xp.isfinite(updated.sum()), updated, matrix)
 
 
-@jax.jit
-def bend(state: State, settings: Array) -> State:
+def bend(state: State, settings: Numbers) -> State:
     """The exact trust-region step on absolute eigenvalues, which always points uphill.
 
     It stands apart from `update` because it is dear to compile and to run, and often not needed.
     """
-    tolerance, scale, radius = settings[0], state.scale, state.radius
+    tolerance, scale, radius, xp = settings[0], state.scale, state.radius, library_of(state.scale)
     matrix, score = state.information / scale / scale[:, None], state.score / scale
-    signed, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
-    largest = jnp.abs(signed).max()
-    values = jnp.maximum(jnp.abs(signed), _LEAST_EIGENVALUE * largest + 1e-100)
+    signed, vectors = definite.eigen(matrix)
+    largest = abs(signed).max()
+    values = xp.maximum(abs(signed), _LEAST_EIGENVALUE * largest + 1e-100)
     slopes = score @ vectors
 
-    def improve(_: int, shift: Array) -> Array:
+    def improve(_: int, shift: Numbers) -> Numbers:
         """Newton's method on 1 / length, which rises to the root without passing it."""
-        move = slopes / (values + shift)
-        length = jnp.linalg.norm(move)
-        change = (length / radius - 1) / jnp.sum((move / length) ** 2 / (values + shift))
-        return shift + jnp.where(change > 0, change, 0)
+        length = _length(move := slopes / (values + shift))
+        change = (length / radius - 1) / ((move / length) ** 2 / (values + shift)).sum()
+        return shift + pick(change > 0, change, 0.0)
 
-    move = slopes / (values + lax.fori_loop(0, 12, improve, 0.0))
-    decrement = jnp.sum(slopes**2 / values)
-    # At a saddle the slope is no guide, but the negative curvature is.
-    saddle = (signed[0] < -1e-7 * largest) & (decrement < jnp.maximum(state.floor, 1e-6))
-    escape = (
-        jnp.zeros_like(move).at[0].set(jnp.where(slopes[0] < 0, -radius, radius) * settings[-1])
+    shift = (
+        reduce(lambda s, k: improve(k, s), range(12), 0.0)
+        if xp is np
+        else lax.fori_loop(0, 12, improve, 0.0)
     )
-    move = jnp.where(saddle, escape, move)
-    predicted = slopes @ move - jnp.where(saddle, signed, values) @ move**2 / 2
-    decrement = jnp.where(jnp.isfinite(state.decrement), state.decrement, decrement)
+    move, decrement = slopes / (values + shift), (slopes**2 / values).sum()
+    # At a saddle the slope is no guide, but the negative curvature is.
+    saddle = (signed[0] < -1e-7 * largest) & (decrement < xp.maximum(state.floor, 1e-6))
+    escape = (np.arange(len(move)) == 0) * pick(slopes[0] < 0, -radius, radius) * settings[-1]
+    move = pick(saddle, escape, move)
+    predicted = slopes @ move - pick(saddle, signed, values) @ move**2 / 2
+    decrement = pick(xp.isfinite(state.decrement), state.decrement, decrement)
     return _aimed(
-        state, vectors @ move / scale, predicted, jnp.where(saddle, jnp.inf, decrement), tolerance
+        state,
+        vectors @ move / scale,
+        predicted,
+        pick(saddle, np.float64(np.inf), decrement),
+        tolerance,
     )

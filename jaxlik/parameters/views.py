@@ -1,5 +1,7 @@
 """The records through which users see parameters: `p` in a function, and `fit.params`."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array, lax
 
 from jaxlik.arrays import Floats
+from jaxlik.lazy import pd
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.links import LINKS
 from jaxlik.parameters.specs import Linear, Spec
@@ -219,5 +221,5 @@ class TracedValues(Values):
         return [self._entries], _Outline(self._layout, labels)
 
     @classmethod
-    def tree_unflatten(cls, outline: _Outline, leaves: list[Array]) -> "TracedValues":
+    def tree_unflatten(cls, outline: _Outline, leaves: list[Array]) -> TracedValues:
         return cls(outline.layout, leaves[0])

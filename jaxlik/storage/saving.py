@@ -1,13 +1,14 @@
 """What a saved fit holds: all that it can say without its data."""
 
+from __future__ import annotations
+
 import os
 from typing import Any
-
-import pandas as pd
 
 from jaxlik.data.design import Design
 from jaxlik.estimation.estimate import Estimate
 from jaxlik.estimation.fitting import Solution
+from jaxlik.lazy import pd
 from jaxlik.parameters.layout import Block
 from jaxlik.parameters.specs import Linear, Spec
 from jaxlik.parameters.transforms import Interval

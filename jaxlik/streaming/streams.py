@@ -1,5 +1,7 @@
 """Data that can be read again and again, in pieces of bounded size."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,12 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from jaxlik.data.columns import Factor
 from jaxlik.data.table import Stream, Table, owned_table, piece_rows, read_table
 from jaxlik.errors import DataError
+from jaxlik.lazy import nw
 
 ONE_SHOT = (
     "A stream is read several times, and an iterator only once. Pass a function that returns a "
