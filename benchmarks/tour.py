@@ -1,6 +1,6 @@
 """Every public feature, small and large, first call and warm, beside a peer where there is one.
 
-Words select features. It ends with the worst ratios, and fails if a warm call is slower than its peer.
+Words select features. It ends with the worst ratios, and fails if a warm call loses to its peer.
 """
 
 import statistics

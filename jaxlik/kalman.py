@@ -127,6 +127,12 @@ class StateSpace:
         steps = self._filter(y)
         return steps["error"], steps["variance"]
 
+    def filter(self, y: ArrayLike) -> tuple[Array, Array]:
+        """Each state's mean and covariance, given `y` up to its time. NaN while it is diffuse."""
+        steps = self._filter(y)
+        unknown = jnp.where(steps["vague"].any(axis=(1, 2)), jnp.nan, 0.0)[:, None]
+        return steps["mean"] + unknown, steps["cov"] + unknown[:, None]
+
     def smooth(self, y: ArrayLike) -> tuple[Array, Array]:
         """Each state's mean and covariance, given all of `y`. Append gaps to forecast.
 

@@ -19,7 +19,7 @@ from jaxlik.inference.evaluation import Evaluation
 from jaxlik.lazy import pd
 from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import Random, checked_specs
-from jaxlik.streaming.opening import open_problem
+from jaxlik.streaming.opening import in_step, open_problem
 
 
 def _weights(*given: Any) -> dict[str, Any]:
@@ -129,10 +129,11 @@ class Model:
             Options(method, max_iter, callback),
             _weights(weights, sampling_weights, precision_weights),
         )
-        problem = open_problem(
-            self._definition, data, kinds, missing, options.most_parameters, devices
-        )
-        solution = refinement.fit(problem, start, options, starts, seed)
+        with in_step(devices):
+            problem = open_problem(
+                self._definition, data, kinds, missing, options.most_parameters, devices
+            )
+            solution = refinement.fit(problem, start, options, starts, seed)
         fit = Fit(solution)
         return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
 

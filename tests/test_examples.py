@@ -36,6 +36,12 @@ def test_normal_samples():
     )
 
 
+def test_picture():
+    example = run("picture")
+    assert len(example.left.lines[0].get_xdata()) == 25
+    assert_allclose(example.right.lines[1].get_ydata(), Z**2)
+
+
 def test_proportions():
     example = run("proportions")
     assert_fit(example.few, [[0.15], [np.sqrt(0.15 * 0.85 / 20)]])

@@ -162,3 +162,22 @@ def test_a_multivariate_normal_has_jeffreys_posterior(line):
         for mean, cov, point in zip(draws.mean, draws.cov, points, strict=True)
     ]
     assert_allclose(np.diff([density(point) for point in points]), np.diff(exact))
+
+
+def test_edges_and_plateaus(line):
+    fit = jl.glm("y ~ x").fit(line)
+    with pytest.raises(jl.ModelError, match="rules out"):
+        fit.posterior(lambda p: jnp.where(p.x > fit.params.x - 0.03, 0, -jnp.inf), method="normal")
+    faint = jl.Model(lambda p, d: -((d.y - jnp.exp(p.b) * d.x) ** 2) / 50, {"b": 0.0}).fit(line)
+    with pytest.raises(jl.ModelError, match="improper in 'b'"):
+        faint.posterior()
+    penalized = jl.Model(line_density, LINE, penalty=lambda p: -p.sigma).fit(line)
+    assert penalized.log_posterior().prior == "the model's penalty"
+    positive = fit.log_posterior(lambda p: jax.scipy.stats.gamma.logpdf(-p.x, 3))
+    assert positive.params(positive.mode).x < 0
+
+
+def test_levels_have_predicted_chances():
+    fit = jl.glm("y ~ 1", "multinomial").fit({"y": np.repeat(["a", "b", "c"], [200, 300, 500])})
+    chances = fit.posterior(method="normal").predict()
+    assert_allclose(chances["b"].iloc[0, :2], [0.3, np.sqrt(0.21 / 1000)], 0.04)

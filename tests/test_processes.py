@@ -51,6 +51,9 @@ def test_two_processes_get_one_fit_and_share_their_faults():
         assert_allclose([found["fit"], found["streamed"]], [wanted] * 2, 1e-8)
         assert found["alone"] == 300
         assert found["bad row"].startswith("On process 1: Column 'x' has no value in row 5 ")
+        assert "division by zero" in found["callback"]
+        assert_allclose(found["in step again"], wanted[-2])
         assert "same rows" in found["twice"]
         assert "asking different things" in found["astray"]
+    assert "asking different things" in first["left behind"]
     assert "has died" in first["death"]

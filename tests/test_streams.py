@@ -208,3 +208,26 @@ def test_faults_are_named(data, tmp_path):
     (tmp_path / "b.parquet").write_bytes((tmp_path / "b.parquet").read_bytes()[:-100])
     with pytest.raises(jl.DataError, match=r"b\.parquet' is damaged"):
         model.fit(jl.stream(tmp_path))
+
+
+@pytest.mark.parametrize("term", ["np.roll(x, 1)", "I(x.shift(1).fillna(0))", "np.sort(x)"])
+def test_a_term_that_reads_other_rows_is_refused(term, data):
+    model = jl.glm(f"z ~ {term}")
+    with pytest.raises(jl.ModelError, match="reads other rows"):
+        model.fit(chunked(data))
+    with pytest.raises(jl.ModelError, match="reads other rows"):
+        model.fit_many(data, by="id")
+
+
+def test_parquet_is_read_as_pandas_reads_it(data, tmp_path):
+    model = jl.glm("z ~ x + w")
+    data.to_parquet(tmp_path / "parts", partition_cols=["w"])
+    assert_fit(
+        model.fit(jl.stream(tmp_path / "parts")), answer(model.fit(data.astype({"w": "category"})))
+    )
+    with pytest.raises(jl.DataError, match="listed twice"):
+        model.fit(jl.stream([tmp_path / "parts", tmp_path / "parts/w=1"]))
+    data.reindex(range(6002)).to_parquet(tmp_path / "blank", row_group_size=3001)
+    assert_fit(model.fit(jl.stream(tmp_path / "blank")), answer(model.fit(data)))
+    dated = model.fit(data.assign(day=pd.to_datetime(data.id, unit="D")))
+    assert_allclose(dated.with_cov(cluster="day").se, dated.with_cov(cluster="id").se)

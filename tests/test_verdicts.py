@@ -291,3 +291,11 @@ def test_unbounded_likelihoods(rng):
         lambda p, d: normal(d.x, p.r * d.x, jnp.sqrt(1 - p.r**2)), {"r": jl.bounded(0, -1, 1)}
     )
     irregular(model, {"x": rng.normal(size=50)}, "diverged", ["r"], "without bound")
+
+
+def test_a_uniform_laws_end_is_an_edge_on_a_log_scale_too():
+    model = jl.Model(
+        lambda p, d: jnp.where(d.y <= p.b, -jnp.log(p.b), -jnp.inf), {"b": jl.positive(3.0)}
+    )
+    with pytest.warns(jl.FitWarning, match="nonsmooth"):
+        assert_allclose(model.fit({"y": [0.3, 1.2, 0.8, 2, 1.7]}).params.b, 2)

@@ -33,7 +33,7 @@ def answers(fit):
 def refusal(work):
     try:
         work()
-    except jl.Error as error:
+    except (jl.Error, ZeroDivisionError) as error:
         return str(error)
 
 
@@ -70,6 +70,9 @@ def pooled(address, rank):
         "alone": MODEL.fit(data[rank::3], devices=jax.local_devices()).nobs,
         "bad row": refusal(lambda: MODEL.fit(own.assign(x=own.x.where(own.index != 705)))),
         "twice": refusal(lambda: MODEL.fit(data)),
+        "callback": refusal(lambda: MODEL.fit(own, callback=lambda _: 1 / (1 - rank))),
+        "left behind": refusal(lambda: None if rank else fit.test({"x": 2.0}, "lr")),
+        "in step again": MODEL.fit(own).loglik,
         "astray": refusal(lambda: fit.test({"x": 1.0 + rank}, "lr")),
     }
     if rank:

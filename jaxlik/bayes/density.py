@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxlik.arrays import Floats
 from jaxlik.bayes.priors import prior_of
 from jaxlik.data.source import one_block
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.estimate import Status
+from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution, refit
 from jaxlik.estimation.regularity import scale_of, whitener
 from jaxlik.inference.constrained import require_true_likelihood
@@ -27,6 +28,7 @@ from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
 
 _MOST_PROBED = 50
+_WITHIN_REACH = 25.0  # below the mode, in the log-density
 
 
 def _value_and_score(plans: tuple[Plan, ...], data: Any, theta: Array) -> tuple[Array, Array]:
@@ -101,19 +103,13 @@ def log_posterior(solution: Solution, given: Callable[[Any], Any] | None) -> Log
     prior = prior_of(solution, given)
     penalty = of_parameters("The prior", prior.logpdf, layout)
     objective = Sum(target.likelihood, penalty)
-    starts = solution.estimate.theta, solution.start
-    values = np.nan_to_num([objective.expand(at, False).value for at in starts], nan=-np.inf)
-    if values.max() < -1e300:
-        raise ModelError(
-            "The prior is zero, or NaN, at both the estimate and the start. Fit from a start= "
-            "inside it, or declare its limits with jl.bounded."
-        )
-    mode = refit(solution, objective, starts[values.argmax()], np.arange(layout.size))
-    if mode.status not in (Status.CONVERGED, Status.NONSMOOTH):
+    start = _inside(objective, penalty, solution)
+    mode = refit(solution, objective, start, np.arange(layout.size))
+    if mode.status not in (Status.CONVERGED, Status.NONSMOOTH, Status.STALLED):
         _refuse(
             layout, mode.spread.of(layout.jacobian(mode.theta))[1], f"its mode is {mode.status}"
         )
-    if (endless := _endless(objective, mode.theta, layout)).any():
+    if (endless := _endless(objective, mode, layout)).any():
         _refuse(layout, abs(layout.jacobian(mode.theta)) @ endless > 0, "it does not fall off")
     information = objective.expand(mode.theta, True).information
     assert information is not None
@@ -129,16 +125,41 @@ def log_posterior(solution: Solution, given: Callable[[Any], Any] | None) -> Log
     return LogPosterior(prior.text, mode.theta, root, smooth, layout, (likelihood, penalty))
 
 
-def _endless(objective: Objective, mode: Floats, layout: Layout) -> Floats:
-    """The coordinates in which the density stays level, or rises, on the way to a limit."""
-    found = np.zeros(len(mode))
-    for index in np.flatnonzero(layout.constrained)[:_MOST_PROBED]:
-        for side in -1, 1:
-            unit = side * (np.arange(len(mode)) == index)
-            near, far, last = (
-                objective.expand(mode + k * unit, False).value for k in (16, 21, 200)
-            )
-            found[index] += np.isfinite(near) and far > near - 1e-3 and not last < -1e100
+def _inside(objective: Objective, prior: Likelihood, solution: Solution) -> Floats:
+    """The estimate, the start or, if the prior rules both out, some point around them."""
+    rng, theta = np.random.default_rng(0), solution.estimate.theta
+    around = (
+        theta
+        + (np.abs(theta) + 0.1)
+        * rng.normal(size=(1022, len(theta)))
+        * np.geomspace(0.3, 10, 1022)[:, None]
+    )
+    points = np.vstack([theta, solution.start, around])
+    if not np.isfinite([prior.expand(at, False).value for at in points[:2]]).any():
+        points = points[np.isfinite(prior.over_points(points))]
+    values = [objective.expand(at, False).value for at in points[:2]]
+    if not np.isfinite(values).any():
+        raise ModelError(
+            "The prior is zero, or NaN, at and around the estimate. Fit from a start= inside it, "
+            "or declare its limits with jl.bounded."
+        )
+    return points[np.nanargmax(values)]
+
+
+def _endless(objective: Objective, mode: Estimate, layout: Layout) -> Floats:
+    """The coordinates in which the density stays level, or rises, however far out.
+
+    For an unconstrained one, that counts only at a height that a chain could come down to.
+    """
+    found, limited = np.zeros(layout.size), layout.constrained
+    for index, side in product(np.argsort(~limited, kind="stable")[:_MOST_PROBED], (-1, 1)):
+        unit = side * (np.arange(layout.size) == index)
+        if not limited[index]:
+            unit = unit * max(1.0, abs(mode.theta[index]), *np.abs(mode.spread.regular[index]))
+        near = objective.expand(mode.theta + 16 * unit, False).value
+        if near > (-np.inf if limited[index] else mode.value - _WITHIN_REACH):
+            far, last = (objective.expand(mode.theta + k * unit, False).value for k in (21, 200))
+            found[index] += far > near - 1e-3 and not last < -1e100
     return found
 
 

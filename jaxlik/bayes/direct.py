@@ -30,4 +30,13 @@ def exact(solution: Solution, count: int, rng: np.random.Generator) -> Floats:
 def normal(posterior: LogPosterior, count: int, rng: np.random.Generator) -> Floats:
     if not posterior._smooth:
         raise ModelError("The mode is at a kink or an edge, so no normal law is near. Use NUTS.")
-    return posterior.mode + rng.normal(size=(count, len(posterior.mode))) @ posterior.root.T
+    draws = (
+        posterior.mode
+        + rng.normal(size=(count + count // 50 + 20, len(posterior.mode))) @ posterior.root.T
+    )
+    if (allowed := np.isfinite(posterior._terms[1].over_points(draws))).sum() < count:
+        raise ModelError(
+            f"The prior rules out {1 - allowed.mean():.0%} of the normal approximation, which is "
+            "therefore poor. Use NUTS, or declare the prior's limits with jl.bounded."
+        )
+    return draws[allowed][:count]

@@ -16,10 +16,13 @@ from jaxlik.bayes import direct, nuts
 from jaxlik.bayes.density import log_posterior, require_bayes
 from jaxlik.bayes.draws import COLUMNS, Draws, summaries
 from jaxlik.bayes.priors import prior_of
+from jaxlik.data.table import Table
 from jaxlik.errors import FitWarning, ModelError, listing, unknown
 from jaxlik.estimation.attaching import attach
+from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference import delta, latent, prediction
+from jaxlik.inference.distribution import chance_of
 from jaxlik.inference.simulation import Simulation, simulate_at, whole_count
 from jaxlik.lazy import pd
 from jaxlik.parameters.views import Values
@@ -89,7 +92,18 @@ class Posterior(Draws):
         problem, table = self._solution.problem, prediction.table_of(self._solution, new)
         if what in prediction.NEED_A_VALUE or effects == "modes":
             raise ModelError("For that, summarize the draws of predictive().")
-        function = prediction.function_of(problem, what)[0]
+        if what == "mean" and (levels := problem.definition.levels):
+            tables = (
+                self._by_row(chance_of(problem, code), table, level, effects)
+                for code in range(len(levels))
+            )
+            return pd.concat(tables, axis=1, keys=levels)
+        return self._by_row(prediction.function_of(problem, what)[0], table, level, effects)
+
+    def _by_row(
+        self, function: RowFunction, table: Table, level: float, effects: str
+    ) -> pd.DataFrame:
+        problem = self._solution.problem
         if problem.definition.dependent:
             function = latent.under(problem, function, effects)
         table = (attachment := attach(problem, function, table)).complete(table)
@@ -195,7 +209,8 @@ def posterior(
     if result.problems:
         warnings.warn(
             f"The chains are in doubt: {'; '.join(result.problems)}. Try more draws, a higher "
-            "acceptance= against divergences, or a firmer prior.",
+            "acceptance= against divergences, or a firmer prior. A prior with an edge causes "
+            "divergences too: declare it with jl.bounded.",
             FitWarning,
             stacklevel=3,
         )

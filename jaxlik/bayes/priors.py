@@ -53,11 +53,11 @@ def prior_of(solution: Solution, given: Callable[[Any], Any] | None) -> Prior:
             raise ModelError(f"prior= takes a function of the parameters, not {given!r}.")
         name = getattr(given, "__name__", "<lambda>").replace("<lambda>", "your function")
         return natural(name + ", in place of the penalty" * bool(penalty or firth), given)
-    _require_default(solution)
     if firth:
         return natural("Jeffreys', which is Firth's penalty", lambda p: firth.traced(p.mu))
     if penalty:
         return natural("the model's penalty", penalty)
+    _require_default(solution)
     parts = [_default(problem, block) for block in layout.free if block.labels]
     return Prior(
         "; ".join(dict.fromkeys(part.text for part in parts)),

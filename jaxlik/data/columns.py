@@ -195,6 +195,13 @@ def _text(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
+def are_dates(values: Any) -> bool:
+    if isinstance(values, Factor) or not hasattr(values, "__len__"):
+        return False
+    kind = pd.api.types.infer_dtype(np.asarray(getattr(values, "iloc", values)[:100]).ravel())
+    return kind.startswith(("date", "timedelta"))
+
+
 def _dates(name: str) -> DataError:
     return DataError(
         f"Column {name!r} holds dates or times, which have no unit. Turn it into a number, "

@@ -71,8 +71,9 @@ class Origin:
         """Which of these rows have no value in any column, read by the model or not."""
         empty = candidates.copy()
         for name in self.names:
-            values = self.fetch(name)
-            if not empty.any() or _is_scalar(values) or len(values) != len(empty):
+            if not empty.any():
+                break
+            if _is_scalar(values := self.fetch(name)) or len(values) != len(empty):
                 continue
             if isinstance(values, Factor):
                 empty &= values.codes < 0
@@ -253,7 +254,10 @@ def _origin(data: Any) -> Origin:
         frame = frame.clone()
         return Origin(frame.columns, lambda name: frame.get_column(name).to_native())
     if isinstance(frame, nw.LazyFrame):
-        raise DataError("The data are a lazy frame. Call .collect() on it first.")
+        raise DataError(
+            "The data are a lazy frame. Call .collect() on it first, or stream it with "
+            "jl.stream(frame.collect_batches)."
+        )
     raise DataError(
         "Data must be a dict of columns, such as {'y': y}, or a pandas, polars or Arrow table, "
         f"not {type(data).__name__}."

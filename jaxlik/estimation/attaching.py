@@ -1,7 +1,9 @@
 """Puts a fitted model's functions on other rows: new data, or the fitted data with a change."""
 
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +22,11 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import MOST_PARAMETERS
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.plan import Predictor
+from jaxlik.likelihood.tracing import remembered
 from jaxlik.likelihood.wiring import wire_fields
 from jaxlik.record import UnknownName
+
+_needs: OrderedDict[Hashable, Any] = OrderedDict()
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +109,17 @@ class Attachment:
 
 
 def attach(problem: Problem, function: RowFunction, table: Table) -> Attachment:
-    regression, stand_ins = problem.definition.regression, table
-    for name in regression.columns if regression else ():
-        stand_ins = stand_ins.assigned(name, np.broadcast_to(0.5, len(table)))
-    try:
-        readings, parameters = needs(problem.definition, {"The function": function}, stand_ins)
-    except UnknownName as error:
-        raise (DataError(str(error)) if "no column" in str(error) else error) from None
+    def discover() -> tuple[dict[str, Reading], set[str]]:
+        regression, stand_ins = problem.definition.regression, table
+        for name in regression.columns if regression else ():
+            stand_ins = stand_ins.assigned(name, np.broadcast_to(0.5, len(table)))
+        try:
+            return needs(problem.definition, {"The function": function}, stand_ins)
+        except UnknownName as error:
+            raise (DataError(str(error)) if "no column" in str(error) else error) from None
+
+    key = problem.name_of(function)
+    readings, parameters = remembered(_needs, key, discover) if key else discover()
     return Attachment(
         problem, function, [name for name in problem.designs if name in parameters], readings
     )

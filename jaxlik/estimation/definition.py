@@ -1,6 +1,6 @@
 """What a model is, apart from any data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,22 @@ AT = "(at)"  # the column that holds the value, or the probability, at which to 
 
 def latent_name(index: int) -> str:
     return f"(latent {index})"
+
+
+@dataclass(frozen=True)
+class Named:
+    """A function that holds no data, so that within one built-in model its key stands for it."""
+
+    function: RowFunction
+    key: Hashable
+
+    def __call__(self, p: Any, d: Any) -> Any:
+        return self.function(p, d)
+
+
+def like(original: RowFunction, function: RowFunction, *key: Hashable) -> RowFunction:
+    """A function that is made from the original, and is `Named` if that is."""
+    return Named(function, (original.key, *key)) if isinstance(original, Named) else function
 
 
 class LatentValues(NamedTuple):

@@ -22,7 +22,7 @@ from jaxlik.estimation.estimate import (
 )
 from jaxlik.estimation.expectation import Scoring, expected_likelihood
 from jaxlik.estimation.mistakes import refuse_mistakes
-from jaxlik.estimation.multistart import End, distinct_ends, starting_points
+from jaxlik.estimation.multistart import End, best_end, distinct_ends, starting_points
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.repair import repaired
 from jaxlik.estimation.search import Options, Workload
@@ -31,6 +31,9 @@ from jaxlik.estimation.solve import solve
 from jaxlik.estimation.target import Target
 from jaxlik.lazy import pd
 from jaxlik.optimize.objective import Objective, Restricted, Watched
+
+SEARCH = object()  # as `starts`: try some, and keep only the best
+_SEARCHED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +135,11 @@ def fit(
     if options.max_iter is None:
         estimate = improved(target, estimate, theta, solve_from)
     ends: tuple[End, ...] = (End(with_sign_checked(target, estimate, theta), theta),)
-    if starts is not None:
+    if starts is SEARCH:
+        points = starting_points(target, estimate, theta, _SEARCHED, seed)
+        ends = (best_end(target, ends[0], points, solve_from),)
+        notes.append(f"The best of {_SEARCHED} starts")
+    elif starts is not None:
         points = starting_points(target, estimate, theta, starts, seed)
         ends = distinct_ends(target, ends[0], points, solve_from)
         maxima = sum(end.estimate.status is Status.CONVERGED for end in ends)

@@ -23,9 +23,9 @@ _MOST_FOR_SIMPLEX = 12
 def straight(theta: Floats, expansion: Expansion) -> Mask:
     """The coordinates with a slope and no curvature. Only a kink can end their climb."""
     assert expansion.information is not None
-    return (np.diag(expansion.information) == 0) & (
-        np.abs(expansion.score) * _magnitudes(theta) > 1e-9
-    )
+    slopes, magnitudes = np.abs(expansion.score), _magnitudes(theta)
+    curvatures = np.abs(np.diag(expansion.information))  # the log of an exponential leaves noise
+    return (curvatures * magnitudes <= 100 * EPSILON * slopes) & (slopes * magnitudes > 1e-9)
 
 
 def _magnitudes(theta: Floats) -> Floats:

@@ -10,14 +10,18 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.flatness import negligible
+from jaxlik.estimation.limits import spiked
 from jaxlik.estimation.regularity import scale_of
 from jaxlik.estimation.solve import is_better
 from jaxlik.estimation.target import Target
 from jaxlik.likelihood.batch import capacity_for
+from jaxlik.optimize import loop
+from jaxlik.optimize.rules import Stop
 from jaxlik.optimize.trust_region import Settings
 
 _BATCH_PASSES = 200  # the few starts that need more are finished one by one
 _AT_ONCE = 256
+_SEARCH_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,3 +105,30 @@ def _among(ends: list[End], theta: Floats, value: float, status: Status | None) 
         elif known.status is status and (level or not known.bounded):
             return number
     return None
+
+
+def best_end(
+    target: Target, first: End, points: Floats, finish: Callable[[Floats, Floats], Estimate]
+) -> End:
+    """As the first of `distinct_ends`, but only a climb that might win gets a verdict."""
+    runs = [
+        (loop.newton(target.objective, point, _SEARCH_STEPS, Settings(1e-6)), point)
+        for point in points
+    ]
+    best = first
+    for run, start in sorted(runs, key=lambda pair: -pair[0].expansion.value):
+        information = run.expansion.information
+        if (
+            information is None
+            or run.stop not in (Stop.FLAT, Stop.EXHAUSTED)
+            or spiked(run.theta, information).any()
+        ):
+            continue
+        known = best.estimate
+        if known.bounded and run.expansion.value < known.value + 1e-3:
+            break
+        if (estimate := finish(start, run.theta)).bounded and (
+            not known.bounded or is_better(estimate, known)
+        ):
+            best = End(estimate, start)
+    return best

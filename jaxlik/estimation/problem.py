@@ -14,7 +14,7 @@ from jaxlik.data.design import Design
 from jaxlik.data.formula import Formula
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Field, Source
-from jaxlik.estimation.definition import Definition, RowFunction
+from jaxlik.estimation.definition import Definition, Named, RowFunction
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import Wiring, over_rows
 from jaxlik.parameters.layout import Layout
@@ -148,17 +148,28 @@ class Problem:
         """The input through which a traced function reads a column."""
         return likelihood.plan.columns[list(self.wiring.columns).index(column)][0]
 
-    @property
-    def _name(self) -> str | None:
-        """Of a built-in, whose functions need tracing only once."""
+    @cached_property
+    def _recipe(self) -> str | None:
         regression = self.definition.regression
         recipe = regression.recipe() if regression else None
-        return repr((recipe, regression.state)) if regression and recipe else None
+        return (
+            repr((recipe, regression.state, regression.precision))
+            if regression and recipe
+            else None
+        )
+
+    def name_of(self, function: RowFunction) -> Hashable:
+        """Of a built-in's own function, which needs tracing only once. Otherwise None."""
+        definition = self.definition
+        # `check` swaps a built-in's density for its `logpdf`.
+        if function is definition.density and function is not definition.logpdf:
+            return self._recipe
+        return (
+            (self._recipe, function.key) if self._recipe and isinstance(function, Named) else None
+        )
 
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:
         definition = self.definition
-        # `check` swaps a built-in's density for its `logpdf`.
-        own = function is definition.density and function is not definition.logpdf
         return over_rows(
             what,
             function,
@@ -168,7 +179,7 @@ class Problem:
             self.source,
             joint=definition.joint,
             natural=natural,
-            name=self._name if own else None,
+            name=self.name_of(function),
         )
 
     def over_all_rows(
@@ -177,7 +188,6 @@ class Problem:
         function: RowFunction,
         natural: bool = False,
         weighted: bool = False,
-        name: Hashable = None,
     ) -> Likelihood:
         """A function of whole columns. If it is `weighted`, it has a term for each row."""
         wiring = self.wiring if weighted else replace(self.wiring, weights=None)
@@ -190,16 +200,13 @@ class Problem:
             self.source,
             joint=True,
             natural=natural,
-            name=name,
+            name=self.name_of(function),
         )
 
     def likelihood(self, natural: bool = False) -> Likelihood:
         if (whole := self.definition.whole) is None:
             return self.over_rows("The density", self.definition.density, natural)
-        function = whole(self)
-        # Only a series' function holds nothing that it has worked out from the data.
-        name = self.definition.system and (self._name, function.__name__)
-        return self.over_all_rows("The density", function, natural, name=name)
+        return self.over_all_rows("The density", whole(self), natural)
 
     @property
     def sample_size(self) -> float:

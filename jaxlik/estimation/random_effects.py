@@ -16,7 +16,7 @@ from jaxlik.data.columns import Factor, as_factor, refuse_alike_labels
 from jaxlik.data.expressions import evaluate
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, listing
-from jaxlik.estimation.definition import Definition, LatentValues, RowFunction, latent_name
+from jaxlik.estimation.definition import Definition, LatentValues, Named, RowFunction, latent_name
 from jaxlik.estimation.problem import Problem
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.integration import Groups, Vector, above, below, inner, slope
@@ -113,6 +113,11 @@ class Effects:
         )
         return {b.name: b.scaled(p, [next(standard) for _ in b.labels or "1"]) for b in self.blocks}
 
+    @property
+    def column(self) -> str:
+        """In `d`, where a built-in has its rows' groups."""
+        return f"(group {self.by})"
+
     def factor(self, table: Table) -> Factor:
         values = evaluate(self.by, table).values
         if not isinstance(values, Factor) and values.ndim > 1:
@@ -159,7 +164,10 @@ class Effects:
             return values if weights is None else values * weights
 
         return Groups(
-            densities, jnp.asarray(factor.codes), len(factor.levels), self.size
+            densities,
+            d[self.column].astype(np.int32) if self.column in d else jnp.asarray(factor.codes),
+            len(factor.levels),
+            self.size,
         ), densities
 
     def likelihood(self, problem: Problem) -> RowFunction:
@@ -177,7 +185,9 @@ class Effects:
                 else values
             )
 
-        return integrals
+        if self.reml or problem.rows.weights is not None:
+            return integrals
+        return Named(integrals, (self, len(self.factor(problem.rows.table).levels)))
 
     def solve(self, problem: Problem, theta: Floats) -> LatentValues:
         def stacked(p: Any, d: Any) -> Array:

@@ -15,7 +15,6 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.random_effects import Effects, with_effects
 from jaxlik.estimation.search import Options
 
-_STARTS = 12
 _SAMPLED = 8000
 
 
@@ -53,7 +52,7 @@ def _searched(problem: Problem, options: Options, seed: int) -> Solution:
         solution = _from_sample(problem, sample, nullcontext(), None, options, None, seed)
         if solution.estimate.status is Status.CONVERGED:
             return solution
-    return fitting.fit(problem, None, options, _STARTS, seed)
+    return fitting.fit(problem, None, options, fitting.SEARCH, seed)
 
 
 def _from_sample(
@@ -92,7 +91,8 @@ def _from_sample(
     )
     tried = f"The other starts were tried on a sample of {sample.source.count:,} rows"
     return replace(
-        solution, notes=(*solution.notes, *[tried] * (len(pilot.ends) > 1 or starts is not None))
+        solution,
+        notes=(*solution.notes, *[tried] * bool(problem.definition.arranged or starts is not None)),
     )
 
 

@@ -23,7 +23,12 @@ def improved(
     """`solve_from(start, reached=None)` climbs, and gives a verdict."""
     if not estimate.bounded or estimate.cause is Cause.EDGE:
         estimate = _past_saturation(target, estimate, start, solve_from)
-        if target.problem.definition.regression and estimate.status is not Status.CONVERGED:
+        definition = target.problem.definition
+        if (
+            definition.regression
+            and not definition.unimodal
+            and estimate.status is not Status.CONVERGED
+        ):
             estimate = _shape_last(target, estimate, start, solve_from)
     if estimate.cause is Cause.EDGE or estimate.status is Status.STALLED:
         estimate = _along_the_edge(target, estimate, start, solve_from)

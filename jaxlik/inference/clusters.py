@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxlik.arrays import Floats, Indices
-from jaxlik.data.columns import Factor
+from jaxlik.data.columns import Factor, are_dates
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.problem import Problem, Streamed
@@ -18,7 +18,11 @@ from jaxlik.likelihood.likelihood import Likelihood
 
 
 def cluster_codes(table: Table, name: str) -> tuple[Indices, pd.Index]:
-    if isinstance(column := table[name], Factor):
+    given = table.origin.fetch(name) if name in table.origin.names else None
+    if given is not None and are_dates(given):
+        dates = np.asarray(given)[table.position(np.arange(len(table)))]
+        codes, labels = pd.factorize(dates, sort=True)
+    elif isinstance(column := table[name], Factor):
         codes, labels = (factor := column.used()).codes, factor.levels
     elif column.ndim == 1:
         codes, labels = pd.factorize(column, sort=True)

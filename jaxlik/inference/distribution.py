@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxlik.errors import ModelError
-from jaxlik.estimation.definition import AT, RowFunction
+from jaxlik.estimation.definition import AT, Named, RowFunction
 from jaxlik.estimation.problem import Problem
 from jaxlik.families.inversion import invert
 from jaxlik.record import replaced
@@ -48,6 +48,21 @@ def logsf_of(problem: Problem) -> RowFunction:
 
 def density_of(problem: Problem) -> RowFunction:
     return at_value(problem, problem.definition.logpdf or problem.definition.density)
+
+
+def chance_of(problem: Problem, code: int) -> RowFunction:
+    """Of one level of a categorical response."""
+    definition, codes = (
+        problem.definition,
+        np.array([1.0 * code]),
+    )  # so that all levels share a compile
+
+    def chance(p: Any, d: Any) -> Array:
+        return jnp.exp(
+            definition.density(p, replaced(d, str(definition.response), jnp.asarray(codes)[0]))
+        )
+
+    return Named(chance, ("chance", code))
 
 
 def quantile_function(problem: Problem, purpose: str) -> RowFunction:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlik.arrays import Floats
@@ -18,15 +17,15 @@ from jaxlik.data.expressions import columns_read
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.estimation.attaching import Attachment, attach
-from jaxlik.estimation.definition import RowFunction
+from jaxlik.estimation.definition import Named, RowFunction
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.delta import covariance_root, standard_errors
+from jaxlik.inference.distribution import chance_of
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.latent import under
 from jaxlik.inference.prediction import COLUMNS
 from jaxlik.lazy import pd
 from jaxlik.progress import progress
-from jaxlik.record import replaced
 
 _STEP = 1e-5  # of a variable's spread
 
@@ -53,21 +52,12 @@ class _Averages:
 
 def marginal_effects(solution: Solution, level: float) -> pd.DataFrame:
     solution.target.verify_functions()
-    problem, density = solution.problem, solution.problem.definition.density
+    problem = solution.problem
     if not (levels := problem.definition.levels):
         mean = problem.definition.require("marginal effects", "mean")
-        return _table(solution, mean, level)
+        return _table(solution, Named(mean, "mean"), level)
 
-    def chance(code: Floats, p: Any, d: Any) -> Any:
-        return jnp.exp(
-            density(p, replaced(d, str(problem.definition.response), jnp.asarray(code)[0]))
-        )
-
-    # As arrays, the codes share their compiled code.
-    tables = (
-        _table(solution, partial(chance, code), level)
-        for code in np.arange(float(len(levels)))[:, None]
-    )
+    tables = (_table(solution, chance_of(problem, code), level) for code in range(len(levels)))
     return pd.concat(
         table.add_prefix(f"{name}.", axis=0) for name, table in zip(levels, tables, strict=True)
     )

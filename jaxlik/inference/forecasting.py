@@ -11,7 +11,9 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.table import Origin, Table, read_table
+from jaxlik.device import rounded_up
 from jaxlik.errors import DataError, ModelError
+from jaxlik.estimation.definition import Named
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.prediction import COLUMNS, evaluate
@@ -20,17 +22,19 @@ from jaxlik.lazy import pd
 from jaxlik.parameters.views import given_parameters
 
 
-@partial(jax.jit, static_argnums=0)
-def _signal(system_of: Callable[[Any], Any], values: dict[str, Floats], centred: Floats) -> Any:
+@partial(jax.jit, static_argnums=(0, 1))
+def _signal(
+    system_of: Callable[[Any], Any], smoothed: bool, values: dict[str, Floats], centred: Floats
+) -> Any:
     system = system_of(given_parameters(values))
-    means, covs = system.smooth(centred)
+    means, covs = system.smooth(centred) if smoothed else system.filter(centred)
     return means[:, 0], covs[:, 0, 0], system.noise_var
 
 
 def _regression(solution: Solution, table: Table) -> Floats:
     if solution.problem.main is None:
         return np.zeros(len(table))
-    kept, values = evaluate(solution, lambda p, d: p.mu, table, 0.0)
+    kept, values = evaluate(solution, Named(lambda p, d: p.mu, "trend"), table, 0.0)
     if len(kept) < len(table):
         raise DataError("The regressors have a gap in some future row.")
     return values[:, 0]
@@ -53,9 +57,12 @@ def _path(solution: Solution, future: Table | None, level: float) -> Floats:
         for name, block in problem.layout.blocks.items()
         if name != problem.main
     }
+    count = len(y) + len(ahead)
+    centred = np.pad(y - trend, (0, rounded_up(count) - len(y)), constant_values=np.nan)
     mean, variance, noise = map(
-        np.asarray, _signal(problem.definition.system, values, np.r_[y - trend, ahead * np.nan])
+        np.asarray, _signal(problem.definition.system, future is None, values, centred)
     )
+    mean, variance = mean[:count], variance[:count]
     estimate, se = (
         mean + np.r_[trend, ahead],
         np.sqrt(np.maximum(variance, 0) + (future is not None) * noise),

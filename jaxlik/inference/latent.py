@@ -18,7 +18,7 @@ import numpy as np
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, unknown
-from jaxlik.estimation.definition import RowFunction, latent_name
+from jaxlik.estimation.definition import RowFunction, latent_name, like
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.random_effects import Effects
@@ -61,12 +61,16 @@ def under(problem: Problem, function: RowFunction, choice: str) -> RowFunction:
         return function
     size = effects_of(problem, "effects=").size
     if choice == "zero":
-        return given(function, [0.0] * size)
+        return like(function, given(function, [0.0] * size), choice)
     line, weights = np.polynomial.hermite_e.hermegauss(max(int(min(6000 ** (1 / size), 121)), 3))
     picks = np.array(list(product(range(len(line)), repeat=size)))
     shares = (weights / weights.sum())[picks].prod(axis=1)
     nodes, shares = line[picks[shares > 1e-40]], shares[shares > 1e-40]
-    return lambda p, d: jax.vmap(lambda node: given(function, node)(p, d))(nodes) @ shares
+    return like(
+        function,
+        lambda p, d: jax.vmap(lambda node: given(function, node)(p, d))(nodes) @ shares,
+        choice,
+    )
 
 
 def at_modes(solution: Solution) -> Problem:
@@ -99,7 +103,10 @@ def conditional(
     likelihood = traced(function)
     centre, direct = likelihood.values(theta), likelihood.row_slopes(theta, np.eye(len(theta)))
     slopes = np.column_stack(
-        [traced(partial(slope, index)).values(theta) for index in range(latent.values.shape[1])]
+        [
+            traced(like(function, partial(slope, index), "slope", index)).values(theta)
+            for index in range(latent.values.shape[1])
+        ]
     )[:, None]
     shared = covariance_root(solution, direct + (slopes @ latent.slopes[rows])[:, 0])
     se = np.sqrt(np.vecdot(shared, shared) + ((slopes @ latent.roots[rows]) ** 2).sum(axis=(1, 2)))

@@ -13,11 +13,11 @@ import scipy.special
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import Column, as_factor
-from jaxlik.data.expressions import columns_read
+from jaxlik.data.expressions import columns_read, numbers_by_row
 from jaxlik.data.table import Table, read_table
 from jaxlik.errors import DataError, ModelError, listing, unknown
 from jaxlik.estimation.attaching import attach
-from jaxlik.estimation.definition import AT, RowFunction, latent_name
+from jaxlik.estimation.definition import AT, Named, RowFunction, latent_name
 from jaxlik.estimation.estimate import SHARE
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
@@ -74,9 +74,11 @@ def predict(
         table = table.assigned(AT, table[at]) if named else table.joined(AT, at)
         if levels and what != "quantile":
             table = table.assigned(AT, _codes(table[AT], levels))
+        table = table.assigned(AT, numbers_by_row("The argument", AT, table, gaps=True))
         if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
             raise ModelError("A quantile is at a probability between 0 and 1.")
     function, low, high = function_of(problem, what)
+    function = Named(function, ("predict", what)) if isinstance(what, str) else function
     if what == "quantile" and effects == "average":
         raise ModelError(
             "An average of quantiles is no quantile. Predict 'survival' at several values."
@@ -194,10 +196,15 @@ def evaluate(
             UnknownName
         ):  # with its effects, the parameter may read more than the function
             if (
-                traced(partial(_parameter, problem, name, False)).plan.graph
+                traced(
+                    Named(partial(_parameter, problem, name, False), ("predict", name, False))
+                ).plan.graph
                 == likelihood.plan.graph
             ):
-                function, link = partial(_parameter, problem, name, True), _link(problem, name)
+                function, link = (
+                    Named(partial(_parameter, problem, name, True), ("predict", name, True)),
+                    _link(problem, name),
+                )
                 likelihood = traced(function)
     if rows is not None:
         return table, latent.conditional(solution, traced, function, link, rows, reach)
@@ -253,7 +260,7 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
     """
     problem, covariance, table = solution.problem, solution.covariance, table_of(solution, new)
     quantile, logcdf = (
-        quantile_function(problem, "a prediction interval"),
+        Named(quantile_function(problem, "a prediction interval"), ("predict", "quantile")),
         at_value(problem, logcdf_of(problem, "")),
     )
     reach = critical_value(level, covariance.dof)
@@ -275,7 +282,7 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
             if covariance.dof < np.inf
             else at(quantile, scipy.special.ndtr(side * reach))[:, 0]
         )
-        doubt = at(score, plain)[:, 1]
+        doubt = at(Named(score, "normal score"), plain)[:, 1]
         chance = scipy.special.ndtr(
             side * reach * np.sqrt(covariance.inflation + np.nan_to_num(doubt) ** 2)
         )
@@ -291,6 +298,9 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
 def membership(solution: Solution, new: Any) -> pd.DataFrame:
     if not (functions := solution.problem.definition.memberships):
         raise ModelError("Only a mixture has components to be a member of.")
-    results = [evaluate(solution, function, table_of(solution, new), 0.0) for function in functions]
+    results = [
+        evaluate(solution, Named(f, ("member", k)), table_of(solution, new), 0.0)
+        for k, f in enumerate(functions)
+    ]
     chances = np.column_stack([values[:, 0] for _, values in results])
     return results[0][0].aligned(chances, [f"c{k}" for k in range(len(results))])

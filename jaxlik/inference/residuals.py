@@ -8,6 +8,7 @@ import scipy.special
 
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError, unknown
+from jaxlik.estimation.definition import Named
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.latent import at_modes
 from jaxlik.record import replaced
@@ -36,7 +37,7 @@ def residuals(solution: Solution, kind: str, seed: int = 0) -> Floats:
         raise ModelError(f"{kind.capitalize()} residuals need {_NEEDS[kind]}.")
     return (
         at_modes(solution)
-        .over_rows("The residual", available[kind])
+        .over_rows("The residual", Named(available[kind], ("residual", kind)))
         .values(solution.estimate.theta)
     )
 
@@ -53,7 +54,9 @@ def _quantile_residuals(solution: Solution, seed: int) -> Floats:
         return logcdf(p, d if side else replaced(d, response, d[response] - problem.discrete))
 
     below, logs = (
-        problem.over_rows("The function given as logcdf=", partial(bracket, side)).values(theta)
+        problem.over_rows(
+            "The function given as logcdf=", Named(partial(bracket, side), ("bracket", side))
+        ).values(theta)
         for side in (0, 1)
     )
     below = np.nan_to_num(below, nan=-np.inf, neginf=-np.inf)

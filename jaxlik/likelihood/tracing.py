@@ -37,7 +37,7 @@ class Traced(NamedTuple):
 _sealed: OrderedDict[Hashable, Traced] = OrderedDict()
 
 
-def _remembered(store: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
+def remembered(store: OrderedDict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
     value = store[key] = store.pop(key, None) or make()
     if len(store) > KEPT:
         store.popitem(last=False)
@@ -50,7 +50,7 @@ def trace(
     """A function with a `name` holds no user's code, so it cannot change and is traced once."""
     require_float64()
     if name is not None:
-        return _remembered(_sealed, (name, *arguments), lambda: trace(function, arguments))
+        return remembered(_sealed, (name, *arguments), lambda: trace(function, arguments))
     closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
     reader = _Reader()
     key = reader.key(closed.jaxpr)
@@ -59,7 +59,7 @@ def trace(
         with _generation(object()):
             closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
         key = reader.key(closed.jaxpr)
-    graph = _remembered(_graphs, key, lambda: Graph(closed.jaxpr, key))
+    graph = remembered(_graphs, key, lambda: Graph(closed.jaxpr, key))
     constants = [c if isinstance(c, Array) else np.array(c) for c in closed.consts]
     return Traced(graph, tuple(jax.device_put(constants)) if constants else ())
 

@@ -116,7 +116,7 @@ def over_rows(
 
     fields = [wiring.fields[index] for index in wiring.columns.values()]
     types = [ShapeDtypeStruct(rows + field.shape, field.dtype) for field in fields]
-    name = name and (name, natural, *wiring.columns)
+    name = name and (name, natural, joint, *wiring.columns)
     return _wire(traced, specs, layout, wiring, source, types, joint, natural, name)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlik.arrays import Indices
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, evaluate
+from jaxlik.data.expressions import columns_read, evaluate, refuse_reading_other_rows
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Rows, Weights
 from jaxlik.data.table import Table
@@ -195,6 +195,12 @@ def _refuse_what_members_cannot_share(cohort: Cohort) -> None:
     for expression in cohort.expressions:
         if expression not in table.names:
             refuse_statistics_across_fits(expression)
+    designs = cohort.template.designs.values()
+    state = {key: own for design in designs for key, own in design.state.items()}
+    terms = [e for design in designs for term in design.formula.terms for e in term.factors]
+    for expression in *cohort.expressions, *terms:
+        if grouped or cohort.is_own(expression):
+            refuse_reading_other_rows(expression, table, state, "which may be another fit's")
     read = {n for e in cohort.expressions for n in columns_read(e, table)}
     read |= {name for formula in cohort.formulas.values() for name in columns_of(formula, table)}
     if unread := set(cohort.members.own) - read:

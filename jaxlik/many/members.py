@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from jaxlik.arrays import Indices, Numbers
-from jaxlik.data.columns import Column, Factor, read_column, refuse_alike_labels
+from jaxlik.data.columns import Column, Factor, are_dates, read_column, refuse_alike_labels
 from jaxlik.data.rows import select_rows
 from jaxlik.data.snapshots import row_checksums
 from jaxlik.data.table import Origin, Table
@@ -113,7 +113,7 @@ def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
         values = pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
     dtype = getattr(values, "dtype", None)
     intervals = isinstance(getattr(dtype, "categories", None), pd.IntervalIndex)
-    if intervals or isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype) or _are_dates(values):
+    if intervals or isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype) or are_dates(values):
         codes, keys = pd.Index(
             values if isinstance(values, pd.Series | pd.Index) else np.asarray(values)
         ).factorize(sort=True)
@@ -133,15 +133,6 @@ def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
 
 def _numbered(codes: Indices, count: int) -> Factor:
     return Factor(codes, cast(Any, range(count)), True)
-
-
-def _are_dates(values: Any) -> bool:
-    kind = (
-        pd.api.types.infer_dtype(np.asarray(values[:100]).ravel())
-        if hasattr(values, "__len__")
-        else ""
-    )
-    return kind.startswith(("date", "timedelta"))
 
 
 @dataclass(frozen=True, eq=False)

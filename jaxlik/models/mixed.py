@@ -123,9 +123,11 @@ class MixedRegression(Regression):
             for n, e in self._slopes.items()
             if e != "1"
         }
+        groups = self.effects.factor(table)
+        columns[self.effects.column] = 1.0 * groups.codes
         return columns, (
             *notes,
-            f"{len(self.effects.factor(table).levels):,} groups of {self._parts[0]}",
+            f"{len(groups.levels):,} groups of {self._parts[0]}",
         )
 
     def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:

@@ -14,7 +14,7 @@ from jaxlik.arrays import Floats
 from jaxlik.data.expressions import numbers_with_gaps
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
-from jaxlik.estimation.definition import Definition
+from jaxlik.estimation.definition import Definition, Named
 from jaxlik.estimation.problem import Problem
 from jaxlik.kalman import StateSpace
 from jaxlik.model import Model
@@ -236,7 +236,7 @@ class _Arma(_Series):
             whole=lambda problem: (
                 definition.density
                 if np.isnan(problem.column(self.response)).any()
-                else self._without_gaps
+                else Named(self._without_gaps, "no gaps")
             ),
             by_unit=lambda problem: problem.over_rows("The density", definition.density),
         )
@@ -263,12 +263,15 @@ def _undone(ma: Array, values: Array) -> Array:
     Times the same polynomial in minus the lag, a polynomial has only even powers. So the lags left
     to undo double at each step, until they reach past the start.
     """
-    polynomial, lag, signs = jnp.append(1.0, ma), 1, (-1.0) ** np.arange(len(ma) + 1)
-    while len(ma) and lag < values.shape[-1]:
-        mirrored = polynomial * signs
-        values = sum(
-            mirrored[k] * _delayed(values, min(k * lag, values.shape[-1]))
-            for k in range(len(polynomial))
-        )  # type: ignore[assignment]
-        polynomial, lag = jnp.convolve(polynomial, mirrored)[::2], 2 * lag
-    return values
+    count, signs = values.shape[-1], (-1.0) ** np.arange(len(ma) + 1)
+
+    def double(state: tuple[Array, Array], lag: Any) -> Any:
+        (values, polynomial), mirrored = state, state[1] * signs
+        padded = jnp.pad(values, ((0, 0), (count, 0)))
+        for k in range(1, len(signs)):
+            first = jnp.maximum(count - k * lag, 0)
+            values += mirrored[k] * lax.dynamic_slice_in_dim(padded, first, count, 1)
+        return (values, jnp.convolve(polynomial, mirrored)[::2]), None
+
+    lags = 2 ** np.arange((count - 1).bit_length() * bool(len(ma)))
+    return lax.scan(double, (values, jnp.append(1.0, ma)), lags)[0][0]

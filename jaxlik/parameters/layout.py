@@ -126,6 +126,8 @@ class Layout:
 
     def jacobian(self, theta: Floats) -> Any:
         """The sparse derivative of `entries` in `theta`."""
+        if self.size < 100:  # a dense matrix is converted much faster than blocks are joined
+            return scipy.sparse.csr_array(self.jacobians_of_many(theta[None])[0])
         with np.errstate(over="ignore", invalid="ignore"):
             parts = [
                 scipy.sparse.csr_array((len(b.labels), 0))

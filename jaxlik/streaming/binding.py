@@ -12,7 +12,7 @@ from jax import Array
 from jaxlik.arrays import Numbers
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
-from jaxlik.data.expressions import columns_read, evaluate, row_numbers
+from jaxlik.data.expressions import columns_read, evaluate, refuse_reading_other_rows, row_numbers
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
 from jaxlik.data.source import Block, Geometry, Source, choose_geometry, piece
@@ -127,9 +127,11 @@ class StreamedSource:
         )
 
 
-def _in_sample(found: Survey, pooled: bool) -> AbstractContextManager[None]:
+def _in_sample(found: Survey, pooled: int) -> AbstractContextManager[None]:
     places = found.sample.places
-    return renumbered(lambda row: f"{places[row, 1]}" + f" of process {places[row, 0]}" * pooled)
+    return renumbered(
+        lambda row: f"{places[row, 1]}" + f" of process {places[row, 0]}" * bool(pooled)
+    )
 
 
 def _coded(
@@ -180,6 +182,17 @@ def _streamed(sample: Problem, rows: _Rows) -> Problem:
     return replace(sample, rows=counted, notes=notes, source=cast(Any, source), stream=source)
 
 
+def _other_expressions(
+    definition: Definition, parsed: Mapping[str, Formula], weights: Weights | None
+) -> list[str]:
+    """All that are no term of a formula."""
+    return [
+        *(definition.regression.reads if definition.regression else ()),
+        *([weights.expression] if weights else ()),
+        *(e for name, formula in parsed.items() for e in offsets_of(definition, name, formula)),
+    ]
+
+
 def _outline(definition: Definition, stream: Stream, weights: Weights | None) -> Any:
     """From the first rows: the formulas, the density's own columns, and all that are read."""
     if (head := stream.head()) is None:
@@ -187,11 +200,7 @@ def _outline(definition: Definition, stream: Stream, weights: Weights | None) ->
     regression = definition.regression
     readings = [] if regression else list(discover(definition, head))
     parsed = parse_formulas(definition, head, weights)
-    expressions = [
-        *(regression.reads if regression else ()),
-        *([weights.expression] if weights else ()),
-        *(e for name, formula in parsed.items() for e in offsets_of(definition, name, formula)),
-    ]
+    expressions = _other_expressions(definition, parsed, weights)
     for formula in parsed.values():
         refuse_column_statistics(formula)
     for expression in set(expressions) - set(head.names):
@@ -212,18 +221,18 @@ def bind_stream(
     missing: str,
     most: int,
     devices: tuple[Any, ...],
-    pooled: bool,
+    pooled: int,
     resident: bool,
     like: Sequence[Design] = (),
     state: Any = (),
 ) -> Problem:
-    """The last two are as for `bind`."""
+    """`pooled` is as for `Passes`, and the last two as for `bind`."""
     if definition.at_once or (definition.regression and definition.regression.firth):
         raise ModelError(
             "This model needs all its rows at once, so they cannot be streamed or spread over "
             "processes."
             + " To fit on this process alone, pass devices=jax.local_devices()."
-            * pooled
+            * bool(pooled)
         )
     outline = partial(_outline, definition, stream, weights)
     outlines = [
@@ -252,6 +261,10 @@ def bind_stream(
     with _in_sample(found, pooled):
         sample = bind(definition, table, weights, missing, most, like, state)
     learned = {key: own for design in sample.designs.values() for key, own in design.state.items()}
+    for expression in *expressions, *_other_expressions(definition, parsed, weights):
+        refuse_reading_other_rows(
+            expression, table, learned, "which a stream may have in another chunk"
+        )
     notes = [
         f"{found.read - found.count:,} rows left out: incomplete, empty, or of weight zero"
     ] * (found.read > found.count)

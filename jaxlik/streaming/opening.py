@@ -1,6 +1,7 @@
 """From whatever was passed as data, and the devices, to a `Problem`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -13,8 +14,19 @@ from jaxlik.estimation.binding import bind, weighted
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import MOST_PARAMETERS
+from jaxlik.streaming import processes
 from jaxlik.streaming.binding import bind_stream
 from jaxlik.streaming.streams import Chunks
+
+
+def _is_pooled(devices: Any) -> bool:
+    """In a distributed job the processes pool their rows, unless `devices` are all this one's."""
+    return local_devices(devices)[1] or (devices is None and jax.process_count() > 1)
+
+
+def in_step(devices: Any) -> AbstractContextManager[None]:
+    """For a whole call on pooled rows, so that no process waits for one that has failed."""
+    return processes.failing_together() if _is_pooled(devices) else nullcontext()
 
 
 def open_problem(
@@ -27,12 +39,8 @@ def open_problem(
     like: Sequence[Design] = (),
     state: Any = (),
 ) -> Problem:
-    """In a distributed job the processes pool their rows, unless `devices` are all this one's."""
-    own, others = local_devices(devices)
-    pooled, streamed = (
-        others or (devices is None and jax.process_count() > 1),
-        isinstance(data, Stream),
-    )
+    own, streamed = local_devices(devices)[0], isinstance(data, Stream)
+    pooled = processes.begin() if _is_pooled(devices) else 0
     if streamed and not all(isinstance(given, str | None) for given in weights.values()):
         raise ModelError("A stream's weights must be one of its columns, or an expression.")
     definition, table, chosen = weighted(definition, {} if streamed else data, **weights)

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxlik.data.columns import Column, Factor, read_column
+from jaxlik.data.columns import Column, Factor, as_factor, read_column
 from jaxlik.data.table import Origin, Stream, Table, owned_table, piece_rows
 from jaxlik.errors import DataError, Error, unknown
 
@@ -28,7 +29,10 @@ def _reading(path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise DataError(f"There is no file or directory {path!r}.") from None
     except (OSError, pa.ArrowException) as error:
-        raise DataError(f"{path!r} is damaged, or is not Parquet: {error}") from error
+        raise DataError(
+            f"{path!r} is damaged, or is not Parquet: {error} For other formats, pass a function "
+            "that yields chunks."
+        ) from error
 
 
 class Parquet(Stream):
@@ -36,10 +40,18 @@ class Parquet(Stream):
         self.paths = paths
 
     def _fragments(self) -> Iterator[Any]:
+        seen = set()
         for given in self.paths:
             with _reading(given):
                 os.stat(given)  # only local files have a version
-                yield from pyarrow.dataset.dataset(given, partitioning="hive").get_fragments()
+                parts = list(pyarrow.dataset.dataset(given, partitioning="hive").get_fragments())
+            for part in parts:
+                if (real := os.path.realpath(part.path)) in seen:
+                    raise DataError(
+                        f"{part.path!r} is listed twice, so its rows would count twice."
+                    )
+                seen.add(real)
+                yield part
 
     def version(self) -> Hashable:
         stats = ((part.path, os.stat(part.path)) for part in self._fragments())
@@ -82,16 +94,15 @@ class Parquet(Stream):
             width = sum(getattr(file.schema_arrow.field(n).type, "list_size", 1) for n in read)
             with _reading(path):
                 for batch in file.iter_batches(rows or piece_rows(width), columns=read):
-                    ones = np.ones(batch.num_rows, np.int8)
+                    zeros = np.zeros(batch.num_rows, np.int8)
                     columns = {
                         n: _column(n, batch.column(n))
                         if n in stored
-                        else read_column(n, [keys[n]])[0 * ones]
+                        else as_factor(read_column(n, [keys[n]]))[zeros]
                         for n in names
                     }
-                    count += batch.num_rows
-                    # What is not read is not known to be empty.
-                    yield owned_table(columns, [*stored, *keys], lambda _, ones=ones: ones)  # type: ignore[misc]
+                    others = partial(_cells, path, range(count, count := count + batch.num_rows))
+                    yield owned_table(columns, stored, others)
             if count != file.metadata.num_rows:
                 raise DataError(
                     f"{path!r} is damaged: {count:,} of its {file.metadata.num_rows:,} rows could "
@@ -100,6 +111,17 @@ class Parquet(Stream):
 
     def __repr__(self) -> str:
         return f"A stream from Parquet: {', '.join(self.paths)}"
+
+
+def _cells(path: str, rows: range, name: str) -> Any:
+    """Of a column that the model does not read, to see whether a row is empty."""
+    with _reading(path), pyarrow.parquet.ParquetFile(path) as file:
+        ends = np.cumsum(
+            [0, *(file.metadata.row_group(k).num_rows for k in range(file.num_row_groups))]
+        )
+        first, last = np.searchsorted(ends, [rows[0], rows[-1]], "right") - 1
+        column = file.read_row_groups(range(first, last + 1), [name]).column(0)
+        return column.slice(rows.start - ends[first], len(rows)).to_pandas()
 
 
 def _column(name: str, array: Any) -> Column:

@@ -48,9 +48,9 @@ def added(parts: Iterable[list[Any] | None]) -> Any:
 
 class Passes:
     def __init__(
-        self, stream: Stream, names: Sequence[str], choose: Callable[[Table], Rows], pooled: bool
+        self, stream: Stream, names: Sequence[str], choose: Callable[[Table], Rows], pooled: int
     ) -> None:
-        """`choose` picks a piece's rows to fit. If `pooled`, each process has a stream."""
+        """`choose` picks a piece's rows to fit. `pooled` numbers data of many processes."""
         self.stream, self.names, self.choose, self.pooled = stream, names, choose, pooled
         self.mark: tuple[int, int] | None = None  # the first pass's rows and checksum
         self.version: Hashable = None
@@ -114,7 +114,7 @@ class Passes:
         return self.version
 
     def from_all(self, work: Callable[[], Result], question: Hashable = None) -> list[Result]:
-        return from_all(work, question) if self.pooled else [work()]
+        return from_all(work, (self.pooled, question)) if self.pooled else [work()]
 
     def total(
         self,

@@ -1,8 +1,9 @@
 """Exchanges results between the processes of JAX's distributed runtime."""
 
 import pickle
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -10,22 +11,59 @@ import numpy as np
 from jaxlik.errors import DataError, Error, ModelError
 
 Result = TypeVar("Result")
+_SHARED = "Every process that is still running has been told."
+_progress = [0, 0]  # the data sets that this process has pooled, and its exchanges since the last
 
 
-def _gathered(value: Any) -> list[Any]:
+class _Report(NamedTuple):
+    progress: list[int]
+    question: Hashable
+    result: Any = None
+    failure: str | None = None
+    of_model: bool = False
+
+
+def begin() -> int:
+    """Numbers a new data set. Each process must begin the same ones, in the same order."""
+    _progress[:] = _progress[0] + 1, 0
+    return _progress[0]
+
+
+def _shared(error: Error) -> Error:
+    error.add_note(_SHARED)
+    return error
+
+
+def _gathered(report: _Report) -> list[_Report]:
     from jax.experimental.multihost_utils import process_allgather
 
-    own = np.frombuffer(pickle.dumps(value), np.uint8)
+    own = np.frombuffer(pickle.dumps(report), np.uint8)
     try:
         longest = int(process_allgather(np.int64(len(own))).max())
         room = max(2 ** (longest - 1).bit_length(), 4096)  # each length is compiled
         rows = process_allgather(np.pad(own, (0, room - len(own))))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise DataError(
-            "Another process has died, or cannot be reached, so its rows are lost to this fit. "
-            "Restart the whole job; start= can resume from the last callback."
+        raise _shared(
+            DataError(
+                "Another process has died, or cannot be reached, so its rows are lost to this fit. "
+                "Restart the whole job; start= can resume from the last callback."
+            )
         ) from error
     return [pickle.loads(row) for row in rows]
+
+
+def _exchanged(question: Hashable, result: Any, failure: BaseException | None) -> list[_Report]:
+    """One that has gone on to later data waits here, while those behind it give up their call."""
+    _progress[1] += 1
+    text = (
+        None if failure is None else str(failure) if isinstance(failure, Error) else repr(failure)
+    )
+    own = _Report(list(_progress), question, result, text, isinstance(failure, ModelError))
+    while True:
+        reports = _gathered(own)
+        sets = [report.progress[0] for report in reports]
+        if min(sets) == max(sets) or own.progress[0] < max(sets):
+            return reports
 
 
 def from_all(work: Callable[[], Result], question: Hashable = None) -> list[Result]:
@@ -35,16 +73,27 @@ def from_all(work: Callable[[], Result], question: Hashable = None) -> list[Resu
         result = work()
     except Exception as error:
         failure = error
-    text = failure and (str(failure) if isinstance(failure, Error) else repr(failure))
-    reports = _gathered((result, text, isinstance(failure, ModelError), question))
-    for process, (_, text, of_model, _) in enumerate(reports):
-        if text is not None:
-            raise (ModelError if of_model else DataError)(
-                f"On process {process}: {text}"
-            ) from failure
-    if any(report[3] != question for report in reports):
-        raise ModelError(
-            "The processes are asking different things. Each must fit the same model, and then "
-            "make the same calls in the same order."
+    reports = _exchanged(question, result, failure)
+    for process, report in enumerate(reports):
+        if report.failure is not None:
+            kind = ModelError if report.of_model else DataError
+            raise _shared(kind(f"On process {process}: {report.failure}")) from failure
+    if any(report[:2] != (_progress, question) for report in reports):
+        raise _shared(
+            ModelError(
+                "The processes are asking different things. Each must fit the same model, and then "
+                "make the same calls in the same order."
+            )
         )
-    return [report[0] for report in reports]
+    return [report.result for report in reports]
+
+
+@contextmanager
+def failing_together() -> Iterator[None]:
+    """Tells the others of an error between two exchanges, as in a callback."""
+    try:
+        yield
+    except Exception as error:
+        if _SHARED not in getattr(error, "__notes__", ()):
+            _exchanged(None, None, error)
+        raise

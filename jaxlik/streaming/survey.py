@@ -101,7 +101,12 @@ def _local(passes: Passes, factors: Mapping[str, bool], weights: Weights | None,
                 numeric.add(expression)
         return table, first, [len(table), float(weight), *sums], witnesses
 
-    process, totals, samples, bar = jax.process_index() * passes.pooled, None, list[Sample](), 1.0
+    process, totals, samples, bar = (
+        jax.process_index() * bool(passes.pooled),
+        None,
+        list[Sample](),
+        1.0,
+    )
     rng, seen = np.random.default_rng(process), {e: set[Hashable]() for e in factors}
     for table, first, counts, witnesses in passes.each(look):
         totals, keys = added([totals, counts]), rng.random(len(table))
