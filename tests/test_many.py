@@ -34,7 +34,7 @@ def assert_as_single(fits, singles):
     assert (
         np.nanmax(np.abs(np.asarray(fits.params) - [fit.params for fit in singles]) / errors) < 1e-5
     )
-    bounded = [fit._solution.estimate.bounded for fit in singles]  # a perfect fit has no supremum
+    bounded = np.isfinite(errors).any(axis=1)  # a perfect fit has no one value, or rank
     for name in "loglik", "aic", "bic", "nobs":
         wanted = np.array([getattr(fit, name) for fit in singles])
         assert_allclose(getattr(fits, name)[bounded], wanted[bounded], atol=1e-6)

@@ -248,7 +248,7 @@ def test_rounding_noise_near_a_limit_is_no_maximum(power, rng):
         lambda p, d: negative_binomial(d.y, p.mu, p.k**power),
         {"mu": jl.positive(), "k": jl.positive()},
     )
-    samples = [y for y in rng.poisson(100, (16, 200)) if y.var() < 0.99 * y.mean()]
+    samples = [y for y in rng.poisson(100, (100, 200)) if y.var() < 0.99 * y.mean()]
     assert len(samples) > 4
     for y in samples:
         fit = irregular(model, {"y": y}, "boundary", ["k"])

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxlik.arrays import Floats
 from jaxlik.bayes.priors import prior_of
-from jaxlik.data.source import one_block
+from jaxlik.data.blocks import one_block
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution, refit

@@ -12,11 +12,12 @@ import scipy.sparse
 
 from jaxlik import device
 from jaxlik.arrays import Floats, Numbers
-from jaxlik.data.columns import Factor, refuse_doubtful_text
+from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
 from jaxlik.data.formula import Formula, Term, full_rank_parts
 from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, ModelError, unknown
 
 # Pieces that suit these rows, one dense piece, or pieces that are the same for any rows

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.data.columns import Column, Factor, as_factor, read_column, refuse_doubtful_text
+from jaxlik.data.columns import Column, Factor, as_factor, read_column
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, Error, ModelError, listing, unknown
 from jaxlik.lazy import pd
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from jaxlik.arrays import Floats, Mask
-from jaxlik.data.columns import Factor, refuse_doubtful_text
+from jaxlik.data.columns import Factor
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, listing
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -19,11 +18,9 @@ from jaxlik import device
 from jaxlik.arrays import Indices, Numbers
 from jaxlik.data.threads import WORKERS, in_parallel
 
-_ALIGNMENT = 64  # bytes; JAX shares a NumPy array's memory only if it is aligned like this
-_SLACK = 16  # spare numbers in a buffer, so that it can start at an aligned address
-_SMALL_ROWS = 4096
-_BLOCK_CELLS = 2**21
-_ROWS_PER_WORKER = 8192  # fewer are not worth waking a thread for
+ALIGNMENT = 64  # bytes; JAX shares a NumPy array's memory only if it is aligned like this
+SLACK = 16  # spare numbers in a buffer, so that it can start at an aligned address
+BLOCK_CELLS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +51,7 @@ class Field(NamedTuple):
         """A large, narrow matrix stays narrow, and is widened one chunk at a time."""
         parts = self.values.columns if isinstance(self.values, Stack) else [self.values]
         own = np.result_type(*(part.dtype for part in parts))
-        large = len(parts[0]) * math.prod(self.shape) > _BLOCK_CELLS
+        large = len(parts[0]) * math.prod(self.shape) > BLOCK_CELLS
         return (
             own if large and own.itemsize < np.dtype(self.dtype).itemsize else np.dtype(self.dtype)
         )
@@ -159,7 +156,7 @@ class Source:
         """The source with a vector in place of one field, or after the last."""
 
         def put(block: Block, rows: range | Indices) -> Block:
-            buffer, _ = _copy(field, rows, self.geometry)
+            buffer, _ = copied(field, rows, self.geometry)
             old = np.asarray(block.header)
             header = np.r_[old[: number + 1], 0, old[number + 2 :]]
             buffers = (
@@ -190,144 +187,34 @@ class Source:
         return replace(self, geometry=replace(self.geometry, fields=fields), blocks=blocks)
 
 
-def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: bool) -> Geometry:
-    """`whole` asks for one chunk with all rows, as a joint density needs."""
-    shapes = tuple(Form(f.shape, isinstance(f.values, Stack), f.dtype) for f in fields)
-    if whole:
-        return Geometry(rows, rows, shapes, rows)
-    width = max(sum(math.prod(field.shape) for field in fields), 1)
-    if rows <= _SMALL_ROWS and width * _SMALL_ROWS <= _BLOCK_CELLS:
-        return Geometry(256, _SMALL_ROWS, shapes, 256)
-    if device.on_accelerator():  # a chunk is then one launch, and there is no cache to fit
-        capacity = device.power_of_two(min(2 * rows - 1, 2**27 / width), 256, 2**27)
-        chunk = device.power_of_two(2**24 / max(width, parameters), 256, capacity)
-        return Geometry(chunk, max(capacity, 2 * chunk), shapes, chunk)
-    chunk = 2048 if width <= 8 else 1024 if width <= 16 else 512
-    # Every block returns a parameter-by-parameter matrix, which must be little beside it.
-    cells = max(_BLOCK_CELLS, min(8 * parameters**2, 2 * rows * width))
-    capacity = max(2 ** int(math.log2(max(cells // max(width, 16), 1))), chunk)
-    return Geometry(chunk, capacity, shapes, chunk)
-
-
-def load(
-    fields: Sequence[Field], geometry: Geometry, count: int, devices: tuple[Any, ...] = ()
-) -> Source:
-    """All the rows. Vectors must be the fit's own; a matrix may belong to the caller."""
-    # A view starts a little before its rows and ends a little after, so the ends are copied.
-    if len(devices) > 1:
-        shares = len(devices) * math.ceil(count / geometry.capacity / len(devices))
-        return _source(
-            fields, geometry, np.array_split(np.arange(count), min(shares, count)), False, devices
-        )
-    room, spans = count - 2 * _SLACK, []
-    if room >= geometry.capacity > geometry.chunk:
-        threads = device.sized(WORKERS, 1)
-        blocks = threads * math.ceil(room / geometry.capacity / threads)
-        edges = _SLACK + geometry.chunk * (
-            np.arange(blocks + 1) * (room // geometry.chunk) // blocks
-        )
-        spans = [range(*pair) for pair in pairwise(edges.tolist()) if pair[0] < pair[1]]
-    rest = np.r_[:_SLACK, spans[-1].stop : count] if spans else np.arange(count)
-    shared = bool(spans) and any(_viewable(field) and field.shape for field in fields)
-    return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared, devices)
-
-
-def one_block(fields: Sequence[Field], geometry: Geometry, count: int) -> Source:
-    """A copy of all the rows, for code that loops over passes itself. Few are a single chunk."""
-    step = device.power_of_two(count / 8, 8, 2**30)
-    capacity = step * math.ceil(count / step)
-    chunk = capacity if count <= 2 * _SMALL_ROWS else min(geometry.chunk, step)
-    geometry = Geometry(chunk, capacity, geometry.fields, chunk)
-    return _source(fields, geometry, [np.arange(count)], borrowed=False)
-
-
-def piece(
-    fields: Sequence[Field], geometry: Geometry, count: int, devices: tuple[Any, ...]
-) -> Source:
-    """A copy of some of a stream's rows, in as few blocks as will hold them."""
-    firsts = range(0, count, geometry.capacity)
-    spans = [range(first, min(first + geometry.capacity, count)) for first in firsts]
-    return _source(fields, geometry, spans, False, devices, views=False)
-
-
-def subsample(fields: Sequence[Field], geometry: Geometry, count: int, size: int) -> Source:
-    """One random row from each of `size` stretches: spread out, and in step with no cycle."""
-    edges = np.linspace(0, count, size + 1).astype(np.intp)
-    rows = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-    return _source(fields, geometry, _divide(rows, geometry), borrowed=False)
-
-
-def _divide(rows: Indices, geometry: Geometry) -> list[Indices]:
-    threads = device.sized(min(WORKERS, max(len(rows) // _ROWS_PER_WORKER, 1)), 1)
-    if geometry.chunk == geometry.capacity >= len(rows):
-        threads = 1
-    return np.array_split(rows, threads * math.ceil(len(rows) / geometry.capacity / threads))
-
-
-def _source(
-    fields: Sequence[Field],
-    geometry: Geometry,
-    rows: Sequence[range | Indices],
-    borrowed: bool,
-    devices: tuple[Any, ...] = (),
-    views: bool = True,
-) -> Source:
-    def block(number: int) -> Block:
-        own, place = rows[number], devices[number % len(devices)] if devices else None
-        parts = [
-            _view(field, own, geometry.capacity)
-            if views and isinstance(own, range) and _viewable(field)
-            else _copy(field, own, geometry)
-            for field in fields
-        ]
-        header = np.array([len(own), *(start for _, start in parts)], np.int32)
-        result = Block(tuple(buffer for buffer, _ in parts), header)  # type: ignore[arg-type]
-        # A CPU reads a small block where it is, at less cost than placing it.
-        stays = geometry.capacity == _SMALL_ROWS and not (devices or device.on_accelerator())
-        return result if stays else jax.device_put(result, place)
-
-    return Source(
-        geometry, tuple(in_parallel(block, range(len(rows)))), tuple(rows), borrowed, devices
-    )
-
-
 def _selector(rows: range | Indices) -> slice | Indices:
     return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
 
 
-def _viewable(field: Field) -> bool:
+def is_viewable(field: Field) -> bool:
     values = field.values
     if not isinstance(values, np.ndarray) or values.dtype != field.storage or values.itemsize < 4:
         return False
     return bool(values.flags.c_contiguous and values.flags.aligned)
 
 
-def _view(field: Field, rows: range, capacity: int) -> tuple[Numbers, int]:
-    """A buffer of the full size that holds these rows somewhere, and where they begin."""
-    values: Numbers = field.values
-    width = math.prod(field.shape)
-    first = min(rows.start, len(values) - _SLACK - capacity) * width
-    first -= (values.ctypes.data + first * values.itemsize) % _ALIGNMENT // values.itemsize
-    return values.reshape(-1)[first:][: capacity * width + _SLACK], rows.start * width - first
-
-
 @partial(jax.jit, static_argnums=2)
 def _cut(matrix: Array, rows: Array, capacity: int) -> Array:
     """A block's buffer, made on the device from its first row or from all its rows."""
     rows = rows if rows.ndim else rows + lax.iota(np.int64, capacity)
-    return jax.numpy.pad(matrix.at[rows].get(mode="clip").ravel(), (0, _SLACK))
+    return jax.numpy.pad(matrix.at[rows].get(mode="clip").ravel(), (0, SLACK))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
     """An empty array that JAX can share. Pages that stay unused cost nothing."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
+def copied(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
     width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
-    slack = 0 if isinstance(field.values, Stack) else _SLACK
+    slack = 0 if isinstance(field.values, Stack) else SLACK
     if device.is_resident(field.values):
         first = np.int64(rows[0]) if isinstance(rows, range) else np.resize(rows, geometry.capacity)
         return _cut(field.values, first, geometry.capacity), 0
@@ -341,7 +228,7 @@ def _copy(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numb
         target = used.reshape(chunks, width, geometry.chunk)
         for number, column in enumerate(values.columns):
             target[:, number] = column[_selector(rows)].reshape(chunks, -1)
-    elif _viewable(field) and not isinstance(rows, range):
+    elif is_viewable(field) and not isinstance(rows, range):
         np.take(values, rows, axis=0, out=used.reshape(len(rows), *field.shape), mode="clip")
     else:
         used.reshape(len(rows), *field.shape)[:] = values[_selector(rows)]

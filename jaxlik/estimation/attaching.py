@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats
+from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.design import columns_of
 from jaxlik.data.expressions import columns_read, row_numbers
 from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.data.rows import Rows
-from jaxlik.data.source import Field, choose_geometry, load
+from jaxlik.data.source import Field
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError
 from jaxlik.estimation.binding import build_designs, offsets_of, read_columns

@@ -7,13 +7,14 @@ import numpy as np
 
 from jaxlik.arrays import Floats, require_float64
 from jaxlik.data import formula as formulas
+from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design, Storage, build_design, columns_of, total_offset
 from jaxlik.data.expressions import columns_read
 from jaxlik.data.formula import Formula
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
-from jaxlik.data.source import Field, choose_geometry, load
+from jaxlik.data.source import Field
 from jaxlik.data.table import Table, read_table
 from jaxlik.device import rounded_up
 from jaxlik.errors import DataError, ModelError

@@ -69,12 +69,14 @@ def may_be_noise_in_bulk(
 ) -> Mask:
     # It is within a tenth of a standard error of the limit.
     noisy = (np.vecdot(basis[:, limited], basis[:, limited]) > 100).any(axis=1)
-    moved = limited & (np.abs(theta - start) > 1.5 * FAR) & ~noisy[:, None]
-    for index in np.flatnonzero(moved.any(axis=0))[:10]:
-        which = np.flatnonzero(moved[:, index])
-        back = np.sign(theta - start)[which] * (np.arange(len(limited)) == index)
-        near, far = (values(theta[which] - k * back, which) for k in (FAR, FAR + 2))
-        noisy[which] |= np.abs(near - far) < 0.5  # a true maximum does not stand on a plateau
+    # A true maximum does not stand on a plateau. Deep in the noise, the plateau is far behind.
+    for distance in FAR * np.arange(1, 5):
+        moved = limited & (np.abs(theta - start) > distance + FAR / 2) & ~noisy[:, None]
+        for index in np.flatnonzero(moved.any(axis=0))[:10]:
+            which = np.flatnonzero(moved[:, index])
+            back = np.sign(theta - start)[which] * (np.arange(len(limited)) == index)
+            near, far = (values(theta[which] - k * back, which) for k in (distance, distance + 2))
+            noisy[which] |= np.abs(near - far) < 0.5
     return noisy
 
 

@@ -1,6 +1,5 @@
 """Turns a model of one row, given its group's effects, into the likelihood of all the rows."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,14 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Floats, Indices
-from jaxlik.data.columns import Factor, as_factor, refuse_alike_labels
+from jaxlik.data.columns import Factor, as_factor
 from jaxlik.data.expressions import evaluate
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_alike_labels
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.estimation.definition import Definition, LatentValues, Named, RowFunction, latent_name
 from jaxlik.estimation.problem import Problem
+from jaxlik.estimation.restriction import restriction
 from jaxlik.likelihood.calling import call, one_number
-from jaxlik.likelihood.integration import Groups, Vector, above, below, inner, slope
+from jaxlik.likelihood.integration import Groups, Vector, above, inner
 from jaxlik.parameters.specs import Random, Spec, Value, bounded, positive
 from jaxlik.parameters.transforms import Correlation
 from jaxlik.parameters.views import Parameters, extended
@@ -180,7 +181,7 @@ class Effects:
             modes, factor = groups.modes()
             values = groups.integrals(modes, factor, self.ladder[0])
             return (
-                values + _restriction(problem, groups, densities, factor) / groups.count
+                values + restriction(problem, groups, densities, factor) / groups.count
                 if self.reml
                 else values
             )
@@ -226,32 +227,6 @@ class Effects:
             raise DataError(
                 f"{error} For a new group, pass effects='zero' or effects='average'."
             ) from None
-
-
-def _restriction(
-    problem: Problem, groups: Groups, densities: Callable[..., Array], factor: Any
-) -> Array:
-    """What integrating a normal model's coefficients out as well adds to its log-likelihood."""
-    matrix = problem.designs[str(problem.main)].rows(np.arange(len(problem.rows.table)))
-    lengths = np.maximum(np.linalg.norm(matrix, axis=0), 1e-300)
-    vectors, values, _ = np.linalg.svd(matrix / lengths, full_matrices=False)
-    kept = values > 1e-12 * values.max(initial=0)
-    basis, hidden = (
-        jnp.asarray(vectors[:, kept]),
-        np.array([np.log(values[kept]).sum() + np.log(lengths[lengths > 1e-300]).sum()]),
-    )
-    at, in_predictor = (
-        [jnp.zeros(len(matrix))] * (groups.size + 1),
-        slope(lambda v: densities(v[:-1], v[-1]), groups.size),
-    )
-    *across, own = (-slope(in_predictor, i)(at) for i in range(groups.size + 1))
-    columns = [[entry[:, None] for entry in row] for row in factor]
-    explained = below(columns, [groups.total(basis * weight[:, None]) for weight in across])
-    information = (basis.T * own) @ basis - sum(part.T @ part for part in explained)
-    log_root = (
-        jnp.log(jnp.diagonal(jnp.linalg.cholesky(information))).sum() + jnp.asarray(hidden)[0]
-    )
-    return kept.sum() * math.log(2 * math.pi) / 2 - log_root
 
 
 def with_effects(definition: Definition, effects: Effects) -> Definition:

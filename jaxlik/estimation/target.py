@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.data.source import subsample
+from jaxlik.data.blocks import subsample
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import TRIALS, LatentValues
 from jaxlik.estimation.estimate import Estimate, no_spread

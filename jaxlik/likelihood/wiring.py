@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from jaxlik.arrays import Floats, Numbers
+from jaxlik.data.blocks import load
 from jaxlik.data.design import DensePiece, Design
-from jaxlik.data.source import Field, Geometry, Source, Stack, load
+from jaxlik.data.source import Field, Geometry, Source, Stack
 from jaxlik.errors import ModelError
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.likelihood import Likelihood

@@ -11,10 +11,11 @@ from typing import Any, cast
 import numpy as np
 
 from jaxlik.arrays import Indices, Numbers
-from jaxlik.data.columns import Column, Factor, are_dates, read_column, refuse_alike_labels
+from jaxlik.data.columns import Column, Factor, are_dates, read_column
 from jaxlik.data.rows import select_rows
 from jaxlik.data.snapshots import row_checksums
 from jaxlik.data.table import Origin, Table
+from jaxlik.data.text import refuse_alike_labels
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.lazy import nw, pd
 from jaxlik.likelihood.batch import ranges

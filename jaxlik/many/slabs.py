@@ -11,9 +11,10 @@ import jax
 import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Numbers
+from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.design import total_offset
 from jaxlik.data.rows import Rows
-from jaxlik.data.source import Block, Geometry, Source, choose_geometry, load
+from jaxlik.data.source import Block, Geometry, Source
 from jaxlik.data.table import Table
 from jaxlik.data.threads import WORKERS, in_parallel
 from jaxlik.device import power_of_two, sized

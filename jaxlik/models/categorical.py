@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.data.columns import Factor, as_factor, refuse_doubtful_text
+from jaxlik.data.columns import Factor, as_factor
 from jaxlik.data.expressions import evaluate
 from jaxlik.data.formula import parse, split
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.families import categories
 from jaxlik.models.regression import Regression

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlik.arrays import Floats, Indices
-from jaxlik.data.columns import as_factor, refuse_alike_labels
+from jaxlik.data.columns import as_factor
 from jaxlik.data.expressions import evaluate, row_numbers
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_alike_labels
 from jaxlik.errors import DataError, ModelError, listing, unknown
 from jaxlik.estimation.definition import AT, ENTRY, Definition, LatentValues, latent_name
 from jaxlik.estimation.problem import Problem

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.data.columns import Factor, refuse_doubtful_text
+from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import evaluate, row_numbers
 from jaxlik.data.formula import Term, parse, refuse_statistics_across_fits, split, split_random
 from jaxlik.data.table import Table
+from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.random_effects import Block, Effects, with_effects

@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Numbers
+from jaxlik.data.blocks import choose_geometry, piece
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
 from jaxlik.data.expressions import columns_read, evaluate, refuse_reading_other_rows, row_numbers
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
-from jaxlik.data.source import Block, Geometry, Source, choose_geometry, piece
+from jaxlik.data.source import Block, Geometry, Source
 from jaxlik.data.table import Stream, owned_table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import (
