@@ -95,3 +95,14 @@ def test_progress_is_silent_when_no_one_watches(monkeypatch):
 def test_a_penalty_applies_to_every_refit():
     model = jl.Model(lambda p, d: -((d.y - p.mu) ** 2), {"mu": 0.0}, penalty=lambda p: -5 * p.mu**2)
     assert_allclose(model.fit({"y": np.full(5, 3.0)}).bootstrap(10).estimates, 1.5)
+
+
+def test_a_row_that_is_left_out_may_lie_outside_the_support():
+    def pareto(p, d):
+        return -jnp.log(p.s) - (1 + 1 / p.xi) * jnp.log1p(p.xi * d.e / p.s)
+
+    data = {"e": stats.genpareto.rvs(-0.2, size=200, random_state=0)}
+    own = jl.Model(pareto, {"s": jl.positive(), "xi": 0.1}).fit(data).bootstrap(40, seed=1)
+    built_in = jl.glm("e ~ 1", "generalized_pareto").fit(data).bootstrap(40, seed=1)
+    assert (-own.estimates.s / own.estimates.xi < data["e"].max()).any()
+    assert_allclose(own.estimates.xi, built_in.estimates["shape"], atol=1e-4)

@@ -100,3 +100,31 @@ def test_odds_ratios():
     assert_allclose(
         example.bands.odds_ratios(reference={"band": "high"}).iloc[0], 1 / woolf[[0, 2, 1]]
     )
+
+
+def test_fire_losses():
+    """Against roots of the score and of the profile, found with SciPy."""
+    example = run("fire_losses")
+    found = example.fit.params.shape, example.quantile.estimate, example.lower, example.upper
+    assert_allclose(found, [0.4969858024, 94.33935206, 63.16923879, 189.0976743])
+
+
+def test_life_expectancy():
+    """Against R's lm, predict.lm and p.adjust."""
+    example = run("life_expectancy")
+    found = (
+        example.slopes.estimate["Japan"],
+        example.trend_tests.qvalue["Zimbabwe"],
+        example.japan_line.lower[0],
+    )
+    assert_allclose([*found, example.bent_countries], [3.529041958, 0.4645722537, 82.71405336, 93])
+
+
+def test_contraception():
+    """Against lme4's glmer with 25 points."""
+    example = run("contraception")
+    found = example.fit.loglik, example.district_test.statistic, example.district_sd
+    assert_allclose(found, [-1182.4584695, 44.46025952, 0.4756572], 1e-6)
+    assert list(example.fit.influence().index) == sorted(set(example.women.district))
+    rare = example.fit.predict({"age": 25.0, "children": False, "urban": "N"}, effects="average")
+    assert 0 < rare.lower[0] < rare.estimate[0] < 2 * rare.se[0]

@@ -72,9 +72,10 @@ class Roughness:
     def _step(self, index: int) -> str:
         """A parameter with no derivative at all may still move the likelihood, in steps."""
         lengths = np.geomspace(1e-6, 1e3, 10) / self.scale[index]
-        if all(side * self.at(index, side * lengths[3]).score[index] < 0 for side in (-1, 1)):
-            return "smooth"  # it has slopes close by, as on a ridge that curves away
         tolerance = negligible(self.here.value)
+        moves = np.array([-1, 1]) * lengths[3]
+        if all(0 < -move * self.at(index, move).score[index] < tolerance for move in moves):
+            return "smooth"  # it has faint slopes close by, as on a ridge that curves away
         changes = np.array([[self.at(index, side * h).value for h in lengths] for side in (-1, 1)])
         changes -= self.here.value
         falls = ~(changes > -tolerance)

@@ -10,6 +10,7 @@ from jaxlik.arrays import Floats, Indices
 from jaxlik.errors import ModelError
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.random_effects import Effects
 from jaxlik.estimation.replicates import tiles
 from jaxlik.inference.covariances import require_contributions
 from jaxlik.lazy import pd
@@ -40,7 +41,11 @@ def influence(solution: Solution) -> pd.DataFrame:
             np.linalg.solve(estimate.spread.regular, (thetas - estimate.theta).T) ** 2, axis=0
         )
     columns = [*problem.layout.labels, "cooks_distance"]
-    return problem.rows.table.aligned(np.column_stack([shifts, distance]), columns)
+    values = np.column_stack([shifts, distance])
+    if isinstance(effects := problem.definition.latent, Effects):
+        groups = pd.Index(effects.factor(problem.rows.table).levels, name=effects.by)
+        return pd.DataFrame(values, groups, columns)
+    return problem.rows.table.aligned(values, columns)
 
 
 def _without_each(solution: Solution, rows: Indices) -> Floats:

@@ -62,9 +62,8 @@ def referred(
             if statistic > 0
             else 1.0
         )
-        note = (
-            f"{note} The null is on the boundary, so p is from a mixture with {df - 1} df.".strip()
-        )
+        law = f"an equal mixture of {df - 1} and {df} df"
+        note = f"{note} The null is on the boundary, so p is from {law}.".strip()
     return TestResult(
         method, hypothesis, statistic if dof == np.inf else statistic / df, df, pvalue, dof, note
     )

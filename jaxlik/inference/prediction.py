@@ -79,6 +79,8 @@ def predict(
             raise ModelError("A quantile is at a probability between 0 and 1.")
     function, low, high = function_of(problem, what)
     function = Named(function, ("predict", what)) if isinstance(what, str) else function
+    if what == "mean" and effects == "average" and (regression := problem.definition.regression):
+        low, high = (link := LINKS[regression.link]).low, link.high
     if what == "quantile" and effects == "average":
         raise ModelError(
             "An average of quantiles is no quantile. Predict 'survival' at several values."

@@ -119,7 +119,10 @@ def compare_maxima(
     null: Estimate, full: Estimate, text: str, at_limit: bool = False, note: str = ""
 ) -> TestResult:
     if not np.isfinite(null.value):
-        raise ModelError(f"Under {text}, no point was found where the log-likelihood is finite.")
+        raise ModelError(
+            f"Under {text}, no point was found where the log-likelihood is finite. If the density "
+            "is 0/0 there, write it with jl.special.log1p_ratio or expm1_ratio."
+        )
     require_supremum("The null fit", null)
     statistic, df = 2 * (full.value - null.value), full.rank - null.rank
     if df <= 0:

@@ -86,7 +86,7 @@ def hessian_products(chunk: Chunk, theta: Array, cuts: Cuts) -> list[Product]:
     curvatures = chunk.map(lambda known: _row_hessian(chunk, nodes, known), theta)
     products = []
     for (i, j), curvature in curvatures.items():
-        weights = curvature * chunk.weights
+        weights = chunk.weighted(curvature)
         for (m, a), (n, b) in product(enumerate(designs[nodes[i]]), enumerate(designs[nodes[j]])):
             if i != j or m <= n:
                 first, second = sorted((a, b), key=lambda piece: ORDER.index(type(piece)))

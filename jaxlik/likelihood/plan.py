@@ -119,11 +119,11 @@ class Chunk:
 
     def total(self, theta: Array) -> Array:
         values = self.values(theta)
-        if self.plan.joint:
-            return values.sum()
-        # A row that a bootstrap leaves out may lie outside the support.
+        return values.sum() if self.plan.joint else self.weighted(values).sum()
+
+    def weighted(self, values: Array) -> Array:
+        """A row that a bootstrap leaves out may lie outside the support."""
         weights = self.weights
-        return jnp.sum(
-            weights
-            * (values if self.plan.weights is None else jnp.where(weights == 0, 0.0, values))
+        return weights * (
+            values if self.plan.weights is None else jnp.where(weights == 0, 0.0, values)
         )
