@@ -9,13 +9,14 @@ from oracles import assert_fit, canonical_glm, least_squares
 from scipy.special import expit
 
 import jaxlik as jl
-from jaxlik.data import source
+from jaxlik.data import blocks, source
 from jaxlik.likelihood.likelihood import Likelihood
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(source, "_BLOCK_CELLS", 2**17)
+    for module in blocks, source:
+        monkeypatch.setattr(module, "BLOCK_CELLS", 2**17)
 
 
 @pytest.fixture
