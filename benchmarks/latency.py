@@ -1,5 +1,6 @@
 """The loop of prototyping: whole scripts, small fits, an edited density, and a first large fit."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -53,6 +54,7 @@ def report(name, value, unit, least=0.0, most=np.inf):
 
 
 def scripts():
+    compileall.compile_dir(jl.__path__[0], quiet=1)  # as pip has done for the peer
     times = np.median([[seconds(python, code) for code in SCRIPTS.values()] for _ in range(7)], 0)
     yield report(
         "whole script, glm", times[1] / times[0], f"times statsmodels' {times[0]:.2f} s", most=1.6
@@ -90,7 +92,7 @@ def small_fits(rng):
 
         tables = [table(rng, rows) for rows in rng.permutation(np.arange(60, 1000))[:100]]
         np.testing.assert_allclose(ours(tables[0]), theirs(tables[0]), 0.04)
-        times = [statistics.median(seconds(work, d) for d in tables[1:]) for work in (ours, theirs)]
+        times = np.median([[seconds(work, d) for work in (ours, theirs)] for d in tables[1:]], 0)
         yield report(
             f"warm {formula}", times[1] / times[0], "times as fast as statsmodels", least=2
         )

@@ -5,6 +5,10 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as laws
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC, NUTS
 from scipy import special
 
 import jaxlik as jl
@@ -31,16 +35,15 @@ def negbin(rows, width, seed):
     )
 
 
-def ours(x, y, family, seed):
-    posterior = jl.glm("y ~ X", family).fit({"X": x, "y": y}).posterior(seed=seed)
-    return posterior.draws.to_numpy().reshape(CHAINS, DRAWS, -1)
+def ours(x, y, family):
+    def sample(seed):
+        posterior = jl.glm("y ~ X", family).fit({"X": x, "y": y}).posterior(seed=seed)
+        return posterior.draws.to_numpy().reshape(CHAINS, DRAWS, -1)
+
+    return sample
 
 
-def theirs(x, y, family, seed):
-    import numpyro
-    import numpyro.distributions as laws
-    from numpyro.infer import MCMC, NUTS
-
+def theirs(x, y, family):
     def model():
         flat = laws.ImproperUniform(laws.constraints.real, (), (x.shape[1] + 1,))
         b = numpyro.sample("b", flat)
@@ -51,34 +54,37 @@ def theirs(x, y, family, seed):
             theta = numpyro.sample("theta", laws.LogNormal(1, 2.5))
             numpyro.sample("y", laws.NegativeBinomial2(jnp.exp(predictor), theta), obs=y)
 
+    def sample(seed):
+        run.run(jax.random.key(seed))
+        return np.dstack(list(run.get_samples(group_by_chain=True).values()))
+
     run = MCMC(
         NUTS(model), num_warmup=500, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False
     )
-    run.run(jax.random.key(seed))
-    return np.dstack(list(run.get_samples(group_by_chain=True).values()))
+    return sample
 
 
-def rate(sampler, data, seed):
+def rate(sample, seed):
     """The least effective sample size, the seconds, and the draws."""
-    from numpyro.diagnostics import effective_sample_size
-
     start = time.perf_counter()
-    draws = sampler(*data, seed)
+    draws = sample(seed)
     seconds = time.perf_counter() - start
     return effective_sample_size(draws).min(), seconds, draws.reshape(CHAINS * DRAWS, -1)
 
 
 def race(name, data):
-    (_, first, _), mine, peer = rate(ours, data, 0), rate(ours, data, 1), rate(theirs, data, 1)
-    gaps = (mine[2].mean(axis=0) - peer[2].mean(axis=0)) / mine[2].std(axis=0)
-    assert np.abs(gaps).max() < 4.5 * np.sqrt(1 / mine[0] + 1 / peer[0]), gaps
-    cold, warm = (mine[0] / seconds / (peer[0] / peer[1]) for seconds in (first, mine[1]))
-    print(
-        f"{name:22} {mine[0]:5.0f} in {mine[1]:5.2f} s (first {first:5.2f} s)  NumPyro "
-        f"{peer[0]:5.0f} in {peer[1]:6.2f} s  ratio {warm:5.1f}, first call {cold:5.1f} (target 2)",
-        flush=True,
-    )
-    return warm >= 2
+    samplers, ratios = (ours(*data), theirs(*data)), []
+    for seed, call in enumerate(["first", "second"]):
+        mine, peer = (rate(sample, seed) for sample in samplers)
+        gaps = (mine[2].mean(axis=0) - peer[2].mean(axis=0)) / mine[2].std(axis=0)
+        assert np.abs(gaps).max() < 4.5 * np.sqrt(1 / mine[0] + 1 / peer[0]), gaps
+        ratios.append(mine[0] / mine[1] / (peer[0] / peer[1]))
+        print(
+            f"{name:20} {call:6} call {mine[0]:5.0f} in {mine[1]:5.2f} s  NumPyro {peer[0]:5.0f} "
+            f"in {peer[1]:5.2f} s  ratio {ratios[-1]:4.1f} (target 2)",
+            flush=True,
+        )
+    return min(ratios) >= 2
 
 
 if __name__ == "__main__":

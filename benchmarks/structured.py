@@ -74,7 +74,15 @@ def arma(count, ar, ma, gaps=0.0):
         fit.bse  # noqa: B018  (timed, but by default from the scores' outer product)
         return fit.params[:-1], None
 
-    return Race(ours, {"statsmodels": theirs}, 3)
+    # The peer stops short of the top, so its own likelihood is the judge.
+    peer, fit = (
+        ARIMA(y, order=(len(ar), 0, len(ma))),
+        jl.arma("y ~ 1", (len(ar), len(ma))).fit({"y": y}),
+    )
+    at_ours = peer.loglike(np.append(np.asarray(fit.params)[:-1], fit.params.sigma**2))
+    assert abs(at_ours - fit.loglik) < 1e-4
+    assert at_ours > peer.fit().llf - 1e-6
+    return Race(ours, {"statsmodels": theirs}, 3, tolerance=0.2)
 
 
 def mixture(rows, shares, means, sds):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 Answer = tuple[np.ndarray, np.ndarray | None]  # estimates and their standard errors, or None
@@ -21,6 +22,7 @@ class Race:
     peers: dict[str, Callable[[], Answer]]
     target: float  # the ratio to the fastest peer
     scale: float = 1.0  # the peer does only one part in so many of the work
+    tolerance: float = ESTIMATE_TOLERANCE
 
 
 def answer_of(fit) -> Answer:
@@ -35,9 +37,11 @@ def timed(work: Callable[[], object]) -> tuple[float, object]:
     return time.perf_counter() - start, result
 
 
-def require_agreement(what, estimates, errors, theirs, their_errors) -> None:
+def require_agreement(
+    what, estimates, errors, theirs, their_errors, tolerance=ESTIMATE_TOLERANCE
+) -> None:
     """Among many fits, those that ours did not converge on are NaN, and a peer may fail on 2%."""
-    close = np.abs(theirs - estimates) < ESTIMATE_TOLERANCE * errors
+    close = np.abs(theirs - estimates) < tolerance * errors
     if their_errors is not None:
         close &= np.isclose(their_errors, errors, SE_TOLERANCE, 0)
     if close.ndim == 1:
@@ -51,11 +55,14 @@ def run_race(name: str, race: Race, repeats: int) -> bool:
     if not race.peers:
         print(f"{name:34} skipped: its peer is not installed")
         return True
+    jax.clear_caches()  # an earlier race may have compiled the same code
     first, (estimates, errors) = timed(race.ours)
     trial = {}
     for peer, work in race.peers.items():
         trial[peer], (theirs, their_errors) = timed(work)
-        require_agreement(f"{name}: {peer}", estimates, errors, theirs, their_errors)
+        require_agreement(
+            f"{name}: {peer}", estimates, errors, theirs, their_errors, race.tolerance
+        )
         if len(race.peers) > 1 and trial[peer] < SLOW:
             trial[peer] = timed(work)[0]
     peer = min(trial, key=trial.get)

@@ -63,6 +63,7 @@ class LogPosterior:
     root: Floats
     _smooth: bool
     _layout: Layout
+    _objective: Objective
     _terms: tuple[Likelihood, Likelihood]
 
     @property
@@ -122,7 +123,9 @@ def log_posterior(solution: Solution, given: Callable[[Any], Any] | None) -> Log
         if target.likelihood.plan.forward:
             likelihood.guard()
     smooth = mode.status is Status.CONVERGED
-    return LogPosterior(prior.text, mode.theta, root, smooth, layout, (likelihood, penalty))
+    return LogPosterior(
+        prior.text, mode.theta, root, smooth, layout, objective, (likelihood, penalty)
+    )
 
 
 def _inside(objective: Objective, prior: Likelihood, solution: Solution) -> Floats:

@@ -24,6 +24,16 @@ class Chains(NamedTuple):
     lp: Floats
 
 
+class _Tuner(NamedTuple):
+    init: Any
+    update: Any
+    final: Any
+
+
+def _choose(condition: Array, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), chosen, other)
+
+
 def _blackjax() -> Any:
     try:
         import blackjax
@@ -41,40 +51,55 @@ def _chain(
     data: Any,
     mode: Array,
     root: Array,
+    start: Array,
     seed: Array,
 ) -> Chains:
     blackjax = _blackjax()
+    adaptation = blackjax.adaptation
 
     def density(whitened: Array) -> Array:
         return log_density(plans, data, mode + root @ whitened)
 
-    def step(state: Any, key: Array) -> Any:
-        state, info = kernel.step(key, state)
-        return state, Chains(
-            mode + root @ state.position, info.is_divergent, info.energy, state.logdensity
-        )
+    def end_window(sizes: Any, moments: Any) -> Any:
+        return size.init(size.final(sizes)), mass.final(moments)
 
-    first, second, third = jax.random.split(jax.random.wrap_key_data(seed), 3)
-    start = jax.random.normal(first, mode.shape)
-    start = jnp.where(jnp.isfinite(density(start)), start, 0.0)
-    adaptation = blackjax.window_adaptation(
-        blackjax.nuts, density, target_acceptance_rate=acceptance
-    )
-    (state, settings), _ = adaptation.run(second, start, warmup)
-    kernel = blackjax.nuts(density, **settings)
-    return lax.scan(step, state, jax.random.split(third, draws))[1]
+    def step(carry: Any, moment: Any) -> Any:
+        (state, sizes, moments), (key, warming, (in_window, at_end)) = carry, moment
+        length = jnp.where(warming, jnp.exp(sizes.log_step_size), size.final(sizes))
+        state, info = kernel(key, state, density, length, moments.inverse_mass_matrix)
+        sizes = _choose(warming, size.update(sizes, info.acceptance_rate), sizes)
+        moments = _choose(in_window, mass.update(moments, state.position), moments)
+        sizes, moments = _choose(at_end, end_window(sizes, moments), (sizes, moments))
+        draw = Chains(state.position, info.is_divergent, info.energy, state.logdensity)
+        return (state, sizes, moments), draw
+
+    # Stan's windowed warm-up. One loop serves it and the draws, so NUTS is compiled only once.
+    kernel = blackjax.nuts.build_kernel()
+    size = _Tuner(*adaptation.step_size.dual_averaging_adaptation(acceptance))
+    mass = _Tuner(*adaptation.mass_matrix.mass_matrix_adaptation(is_diagonal_matrix=True))
+    windows = adaptation.window_adaptation.build_schedule(warmup).reshape(-1, 2).astype(bool)
+    keys = jax.random.split(jax.random.wrap_key_data(seed), warmup + draws)
+    schedule = keys, jnp.arange(len(keys)) < warmup, jnp.pad(windows, ((0, draws), (0, 0)))
+    state = blackjax.nuts.init(start, density)
+    chain = lax.scan(step, (state, size.init(1.0), mass.init(len(mode))), schedule)[1]
+    chain = chain._replace(thetas=mode + chain.thetas @ root.T)
+    return Chains(*(part[warmup:] for part in chain))
 
 
 def sample(
     posterior: LogPosterior, chains: int, warmup: int, draws: int, acceptance: float, seed: int
 ) -> Chains:
     """A chain is a call of its own, so that none waits for another's long trajectory."""
-    plans, data = posterior._arguments
+    (plans, data), mode, root = posterior._arguments, posterior.mode, posterior.root
 
     def chain(number: int) -> Chains:
-        key = np.random.SeedSequence([seed, number]).generate_state(2)
-        arguments = plans, warmup, draws, acceptance, data, posterior.mode, posterior.root, key
-        result = jax.device_get(_chain(*arguments))
+        rng = np.random.default_rng([seed, number])
+        start, key = rng.normal(size=len(mode)), rng.integers(2**32, size=2, dtype=np.uint32)
+        if not np.isfinite(posterior._objective.expand(mode + root @ start, False).value):
+            start = np.zeros(len(mode))
+        result = jax.device_get(
+            _chain(plans, warmup, draws, acceptance, data, mode, root, start, key)
+        )
         bar.update()
         return result
 
