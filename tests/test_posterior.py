@@ -137,7 +137,9 @@ def test_separated_data_need_a_proper_prior():
         fit.posterior()
     with pytest.raises(jl.ModelError, match="improper in 'Intercept'"):
         fit.posterior(lambda p: 0.0)
-    jeffreys = jl.glm("y ~ 1", "binomial", firth=True).fit(data).posterior(acceptance=0.97)
+    jeffreys = (
+        jl.glm("y ~ 1", "binomial", firth=True).fit(data).posterior(draws=12_000, acceptance=0.97)
+    )
     assert_law(special.expit(jeffreys.params.Intercept), stats.beta(7.5, 0.5), 500)
 
 

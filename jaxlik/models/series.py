@@ -261,17 +261,30 @@ def _undone(ma: Array, values: Array) -> Array:
     """The shocks whose moving average is each row of `values`, in log n steps.
 
     Times the same polynomial in minus the lag, a polynomial has only even powers. So the lags left
-    to undo double at each step, until they reach past the start.
+    to undo double at each step, until they reach past the start or their weights vanish.
     """
     count, signs = values.shape[-1], (-1.0) ** np.arange(len(ma) + 1)
 
-    def double(state: tuple[Array, Array], lag: Any) -> Any:
-        (values, polynomial), mirrored = state, state[1] * signs
+    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+        return (state[2] < count) & (jnp.abs(state[1][1:]).sum() > 1e-18)
+
+    def double(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        (values, polynomial, lag), mirrored = state, state[1] * signs
         padded = jnp.pad(values, ((0, 0), (count, 0)))
         for k in range(1, len(signs)):
             first = jnp.maximum(count - k * lag, 0)
             values += mirrored[k] * lax.dynamic_slice_in_dim(padded, first, count, 1)
-        return (values, jnp.convolve(polynomial, mirrored)[::2]), None
+        return values, jnp.convolve(polynomial, mirrored)[::2], 2 * lag
 
-    lags = 2 ** np.arange((count - 1).bit_length() * bool(len(ma)))
-    return lax.scan(double, (values, jnp.append(1.0, ma)), lags)[0][0]
+    def solve(_: Any, values: Array) -> Array:
+        return lax.while_loop(unfinished, double, (values, jnp.append(1.0, ma), jnp.ones((), int)))[
+            0
+        ]
+
+    def average(shocks: Array) -> Array:
+        return shocks + sum(ma[k] * _delayed(shocks, k + 1) for k in range(len(ma)))
+
+    # A derivative is then one more solve, and no step's values are kept for it.
+    return lax.custom_linear_solve(
+        average, values, solve, lambda _, values: solve(_, values[:, ::-1])[:, ::-1]
+    )
