@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import LINE, line_density, with_ones
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import jaxlik as jl
 from jaxlik.parameters import transforms
@@ -183,3 +183,10 @@ def test_levels_have_predicted_chances():
     fit = jl.glm("y ~ 1", "multinomial").fit({"y": np.repeat(["a", "b", "c"], [200, 300, 500])})
     chances = fit.posterior(method="normal").predict()
     assert_allclose(chances["b"].iloc[0, :2], [0.3, np.sqrt(0.21 / 1000)], 0.04)
+
+
+def test_a_likelihood_that_levels_off_late_is_proper_under_a_uniform_prior():
+    y = signal.lfilter([1, 1.6, 0.7], [1, -0.9], np.random.default_rng(3).normal(size=1500))
+    fit = jl.arma("y ~ 1", (1, 2)).fit({"y": y})
+    density = fit.log_posterior()
+    assert_allclose(density.params(density.mode).ma, fit.params.ma, atol=1e-3)

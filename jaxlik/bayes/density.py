@@ -110,7 +110,7 @@ def log_posterior(solution: Solution, given: Callable[[Any], Any] | None) -> Log
         _refuse(
             layout, mode.spread.of(layout.jacobian(mode.theta))[1], f"its mode is {mode.status}"
         )
-    if (endless := _endless(objective, mode, layout)).any():
+    if (endless := _endless(objective, penalty, mode, layout)).any():
         _refuse(layout, abs(layout.jacobian(mode.theta)) @ endless > 0, "it does not fall off")
     information = objective.expand(mode.theta, True).information
     assert information is not None
@@ -149,7 +149,7 @@ def _inside(objective: Objective, prior: Likelihood, solution: Solution) -> Floa
     return points[np.nanargmax(values)]
 
 
-def _endless(objective: Objective, mode: Estimate, layout: Layout) -> Floats:
+def _endless(objective: Objective, prior: Objective, mode: Estimate, layout: Layout) -> Floats:
     """The coordinates in which the density stays level, or rises, however far out.
 
     For an unconstrained one, that counts only at a height that a chain could come down to.
@@ -161,8 +161,13 @@ def _endless(objective: Objective, mode: Estimate, layout: Layout) -> Floats:
             unit = unit * max(1.0, abs(mode.theta[index]), *np.abs(mode.spread.regular[index]))
         near = objective.expand(mode.theta + 16 * unit, False).value
         if near > (-np.inf if limited[index] else mode.value - _WITHIN_REACH):
-            far, last = (objective.expand(mode.theta + k * unit, False).value for k in (21, 200))
-            found[index] += far > near - 1e-3 and not last < -1e100
+            (far, last), (far_prior, last_prior) = (
+                [part.expand(mode.theta + k * unit, False).value for k in (21, 200)]
+                for part in (objective, prior)
+            )
+            # Rounding alone can lower a likelihood so far out, but the prior's fall is real.
+            falls = last < -1e100 or (last < far - 1 and last_prior < far_prior - 1)
+            found[index] += far > near - 1e-3 and not falls
     return found
 
 
