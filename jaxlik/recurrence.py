@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlik.implicit import as_root, without_derivatives
+
 _MOST_NUMBERS = 10  # in the state; each time stores their square
 _FEWEST_TIMES = 500  # fewer do not repay the longer compile
 _MOST_UNROLLED = 4
@@ -34,7 +36,7 @@ def recur(step: Callable[[Array, Any], tuple[Array, Any]], first: Array, rows: A
     def gaps(states: Array) -> Array:
         return states - jnp.vstack([first, jax.vmap(step)(states, rows)[0][:-1]])
 
-    def walk(*_: Any) -> Array:
+    def walk() -> Array:
         return lax.scan(lambda state, row: (step(state, row)[0], state), first, rows)[1]
 
     def undo(linear: Callable[[Array], Array], changes: Array) -> Array:
@@ -48,5 +50,5 @@ def recur(step: Callable[[Array, Any], tuple[Array, Any]], first: Array, rows: A
         slopes = jax.vmap(slope, out_axes=2)(jnp.eye(size))
         return lax.scan(carry, jnp.zeros(size), (slopes, changes))[1]
 
-    states = lax.custom_root(gaps, jnp.zeros((count, size)), walk, undo)
+    states = as_root(gaps, without_derivatives(walk), undo)
     return jax.vmap(step)(states, rows)[1]

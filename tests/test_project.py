@@ -21,6 +21,7 @@ LAYERS = [
         "progress",
         "plotting",
         "special",
+        "implicit",
         "recurrence",
         "kalman",
         "parameters",

@@ -19,6 +19,7 @@ from jaxlik.estimation.mistakes import refuse_by_trace
 from jaxlik.estimation.regularity import PROBE, agrees, is_clear_of_limits, is_plain, random_signs
 from jaxlik.estimation.starts import lay_out, typical_entries
 from jaxlik.estimation.traced_data import TracedData, traced_data
+from jaxlik.implicit import as_root
 from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.graph import Graph
@@ -88,7 +89,7 @@ def solve(
     )
     # A failed fit's NaN, times a cotangent of zero, would spoil the gradient that others share.
     loglik, objective, score = functions(lambda c: jnp.where(converged, c, lax.stop_gradient(c)))
-    theta = lax.custom_root(score, reached, lambda _, at: at, by_matrix)
+    theta = as_root(score, reached, by_matrix)
     firth = data.definition.regression and data.definition.regression.firth
     basis = _whitener(-jax.jacfwd(jax.grad(loglik) if firth else score)(theta))
     squares = jnp.sum((jax.jacfwd(entries)(theta) @ basis) ** 2, axis=1)

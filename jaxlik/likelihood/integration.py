@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
+from jaxlik.implicit import as_root, without_derivatives
+
 Vector = list[Array]
 Matrix = list[list[Array]]  # the lower triangle
 RowDensities = Callable[[Vector], Array]  # from each row's effects
@@ -146,12 +148,10 @@ class Groups:
             factor = _cholesky([[-columns[j][i] for j in range(i + 1)] for i in range(self.size)])
             return [-entry for entry in above(factor, below(factor, vector))]
 
-        modes = lax.custom_root(
-            self._score,
-            found or [jnp.zeros(self.count)] * self.size,
-            lambda _, at: at if found else self._climb(at),
-            solve_linear,
+        found = found or without_derivatives(
+            lambda: self._climb([jnp.zeros(self.count)] * self.size)
         )
+        modes = as_root(self._score, found, solve_linear)
         return modes, _cholesky(self._information(modes))
 
     def integrals(
@@ -189,9 +189,7 @@ class Groups:
 
         axes = _FAR * np.eye(self.size)
         starts = jnp.asarray(np.vstack([np.zeros(self.size), axes, -axes]))
-        # The root's own derivatives stand in for the climb's, which has none in reverse.
-        traced = jax.make_jaxpr(jax.vmap(summit))(starts)
-        found = jax.core.eval_jaxpr(traced.jaxpr, lax.stop_gradient(traced.consts), starts)
+        found = without_derivatives(lambda: jax.vmap(summit)(starts))
         first = jnp.argmin(jnp.isnan(found[0]), axis=0)[None]
         return [jnp.where(jnp.isnan(f), jnp.take_along_axis(f, first, 0), f) for f in found]
 

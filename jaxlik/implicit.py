@@ -1,0 +1,55 @@
+"""Derivatives of a root, by the implicit function theorem.
+
+This stands in for `lax.custom_root`, which JAX 0.11 cannot linearize under `vmap`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def _opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
+    """The function with a first argument for all that it closes over, and that argument."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    jaxpr, form = traced.jaxpr, jax.tree.structure(shapes)
+
+    def call(enclosed: list[Any], *given: Any) -> Any:
+        return jax.tree.unflatten(
+            form, jax.core.eval_jaxpr(jaxpr, enclosed, *jax.tree.leaves(given))
+        )
+
+    return call, list(traced.consts)
+
+
+def without_derivatives(search: Callable[[], Any]) -> Any:
+    """The search's result as a constant, so that its loops are never differentiated."""
+    call, enclosed = _opened(search)
+    return call(lax.stop_gradient(enclosed))
+
+
+def as_root(gaps: Callable[[Any], Any], found: Any, undo: Callable[[Any, Any], Any]) -> Any:
+    """`found`, where `gaps` is zero, with derivatives of every order in what `gaps` closes over.
+
+    `undo(linear, y)` solves `linear(x) = y`, and must close over no traced value.
+    """
+    call, enclosed = _opened(gaps, found)
+
+    @jax.custom_jvp
+    def root(_: list[Any], at: Any) -> Any:
+        return at
+
+    @root.defjvp
+    def _(points: Any, moves: Any) -> Any:
+        values, at = points[0], root(*points)  # through itself, or higher orders would be wrong
+        shift = jax.jvp(lambda moved: call(moved, at), (values,), (moves[0],))[1]
+
+        def linear(move: Any) -> Any:
+            return jax.jvp(partial(call, values), (at,), (move,))[1]
+
+        return at, undo(linear, jax.tree.map(jnp.negative, shift))
+
+    return root(enclosed, found)
