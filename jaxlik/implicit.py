@@ -9,7 +9,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 
 def _opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
@@ -28,7 +27,15 @@ def _opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., 
 def without_derivatives(search: Callable[[], Any]) -> Any:
     """The search's result as a constant, so that its loops are never differentiated."""
     call, enclosed = _opened(search)
-    return call(lax.stop_gradient(enclosed))
+    # After `stop_gradient`, a loop would still carry a tangent of zeros for each direction.
+    constant = jax.custom_jvp(call)
+
+    @constant.defjvp
+    def _(points: Any, _: Any) -> Any:
+        result = constant(*points)
+        return result, jax.tree.map(jnp.zeros_like, result)
+
+    return constant(enclosed)
 
 
 def as_root(gaps: Callable[[Any], Any], found: Any, undo: Callable[[Any, Any], Any]) -> Any:
@@ -46,10 +53,7 @@ def as_root(gaps: Callable[[Any], Any], found: Any, undo: Callable[[Any, Any], A
     def _(points: Any, moves: Any) -> Any:
         values, at = points[0], root(*points)  # through itself, or higher orders would be wrong
         shift = jax.jvp(lambda moved: call(moved, at), (values,), (moves[0],))[1]
-
-        def linear(move: Any) -> Any:
-            return jax.jvp(partial(call, values), (at,), (move,))[1]
-
-        return at, undo(linear, jax.tree.map(jnp.negative, shift))
+        linear = jax.linearize(partial(call, values), at)[1]
+        return at, jax.tree.map(jnp.negative, undo(linear, shift))
 
     return root(enclosed, found)
