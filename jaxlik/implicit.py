@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 
-def _opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
+def opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
     """The function with a first argument for all that it closes over, and that argument."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
     jaxpr, form = traced.jaxpr, jax.tree.structure(shapes)
@@ -26,7 +26,7 @@ def _opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., 
 
 def without_derivatives(search: Callable[[], Any]) -> Any:
     """The search's result as a constant, so that its loops are never differentiated."""
-    call, enclosed = _opened(search)
+    call, enclosed = opened(search)
     # After `stop_gradient`, a loop would still carry a tangent of zeros for each direction.
     constant = jax.custom_jvp(call)
 
@@ -43,7 +43,7 @@ def as_root(gaps: Callable[[Any], Any], found: Any, undo: Callable[[Any, Any], A
 
     `undo(linear, y)` solves `linear(x) = y`, and must close over no traced value.
     """
-    call, enclosed = _opened(gaps, found)
+    call, enclosed = opened(gaps, found)
 
     @jax.custom_jvp
     def root(_: list[Any], at: Any) -> Any:

@@ -12,6 +12,7 @@ from jaxlik.arrays import Floats, Numbers
 from jaxlik.bayes.density import LogPosterior, log_density
 from jaxlik.data.threads import in_parallel
 from jaxlik.likelihood.plan import Plan
+from jaxlik.optimize.rules import pick
 from jaxlik.progress import progress
 
 
@@ -28,10 +29,6 @@ class _Tuner(NamedTuple):
     init: Any
     update: Any
     final: Any
-
-
-def _choose(condition: Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), chosen, other)
 
 
 def _blackjax() -> Any:
@@ -67,9 +64,9 @@ def _chain(
         (state, sizes, moments), (key, warming, (in_window, at_end)) = carry, moment
         length = jnp.where(warming, jnp.exp(sizes.log_step_size), size.final(sizes))
         state, info = kernel(key, state, density, length, moments.inverse_mass_matrix)
-        sizes = _choose(warming, size.update(sizes, info.acceptance_rate), sizes)
-        moments = _choose(in_window, mass.update(moments, state.position), moments)
-        sizes, moments = _choose(at_end, end_window(sizes, moments), (sizes, moments))
+        sizes = pick(warming, size.update(sizes, info.acceptance_rate), sizes)
+        moments = pick(in_window, mass.update(moments, state.position), moments)
+        sizes, moments = pick(at_end, end_window(sizes, moments), (sizes, moments))
         draw = Chains(state.position, info.is_divergent, info.energy, state.logdensity)
         return (state, sizes, moments), draw
 

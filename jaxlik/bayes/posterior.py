@@ -180,10 +180,8 @@ def posterior(
             raise ModelError("Exact draws are for normal linear regression with no prior=.")
         text, thetas = prior_of(solution, None).text, direct.exact(solution, draws, rng)
     elif method == "normal":
-        text, thetas = (
-            (density := log_posterior(solution, prior)).prior,
-            direct.normal(density, draws, rng),
-        )
+        density = log_posterior(solution, prior)
+        text, thetas = density.prior, direct.normal(density, draws, rng)
     else:
         if draws % chains or draws < 4 * chains or chains < 2 or not 0 < acceptance < 1:
             raise ModelError(

@@ -19,7 +19,7 @@ from jaxlik.estimation.mistakes import refuse_by_trace
 from jaxlik.estimation.regularity import PROBE, agrees, is_clear_of_limits, is_plain, random_signs
 from jaxlik.estimation.starts import lay_out, typical_entries
 from jaxlik.estimation.traced_data import TracedData, traced_data
-from jaxlik.implicit import as_root
+from jaxlik.implicit import as_root, opened
 from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.graph import Graph
@@ -61,14 +61,14 @@ def solve(
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
     first, entries = lax.stop_gradient(_start(data, layout, start)), partial(_entries, layout)
-    parts = jax.make_jaxpr(lambda at: (_loglik(data, layout, at), _penalty(data, layout, at)))(
-        first
+    parts, enclosed = opened(
+        lambda at: (_loglik(data, layout, at), _penalty(data, layout, at)), first
     )
 
     def functions(gate: Callable[[Array], Array]) -> tuple[Function, Function, Function]:
         """The log-likelihood, objective and score, which read each traced value through a gate."""
-        read = [gate(c) if isinstance(c, jax.core.Tracer) else c for c in parts.consts]
-        both = partial(jax.core.eval_jaxpr, parts.jaxpr, read)
+        read = [gate(c) if isinstance(c, jax.core.Tracer) else c for c in enclosed]
+        both = partial(parts, read)
 
         def objective(theta: Array) -> Array:
             return jnp.add(*both(theta))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
 from typing import Any
 
 import jax
@@ -24,6 +23,7 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.random_effects import Effects
 from jaxlik.inference.delta import covariance_root
 from jaxlik.lazy import pd
+from jaxlik.likelihood.integration import hermite_grid
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.links import Link
@@ -62,10 +62,9 @@ def under(problem: Problem, function: RowFunction, choice: str) -> RowFunction:
     size = effects_of(problem, "effects=").size
     if choice == "zero":
         return like(function, given(function, [0.0] * size), choice)
-    line, weights = np.polynomial.hermite_e.hermegauss(max(int(min(6000 ** (1 / size), 121)), 3))
-    picks = np.array(list(product(range(len(line)), repeat=size)))
-    shares = (weights / weights.sum())[picks].prod(axis=1)
-    nodes, shares = line[picks[shares > 1e-40]], shares[shares > 1e-40]
+    nodes, weights = hermite_grid(max(int(min(6000 ** (1 / size), 121)), 3), size)
+    shares = weights.prod(axis=1)
+    nodes, shares = nodes[shares > 1e-40], shares[shares > 1e-40]
     return like(
         function,
         lambda p, d: jax.vmap(lambda node: given(function, node)(p, d))(nodes) @ shares,

@@ -300,9 +300,9 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
 def membership(solution: Solution, new: Any) -> pd.DataFrame:
     if not (functions := solution.problem.definition.memberships):
         raise ModelError("Only a mixture has components to be a member of.")
+    table = table_of(solution, new)
     results = [
-        evaluate(solution, Named(f, ("member", k)), table_of(solution, new), 0.0)
-        for k, f in enumerate(functions)
+        evaluate(solution, Named(f, ("member", k)), table, 0.0) for k, f in enumerate(functions)
     ]
     chances = np.column_stack([values[:, 0] for _, values in results])
     return results[0][0].aligned(chances, [f"c{k}" for k in range(len(results))])

@@ -14,7 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
+from jaxlik.arrays import Floats
 from jaxlik.implicit import as_root, without_derivatives
+from jaxlik.likelihood.pieces import IN_BOUNDS
 
 Vector = list[Array]
 Matrix = list[list[Array]]  # the lower triangle
@@ -27,6 +29,13 @@ _FAR = 3.0  # standard deviations
 def inner(first: Sequence[Any], second: Sequence[Any]) -> Any:
     """The inner product, as far as the shorter goes."""
     return sum(a * b for a, b in zip(first, second, strict=False))
+
+
+def hermite_grid(points: int, size: int) -> tuple[Floats, Floats]:
+    """Gauss-Hermite nodes for so many standard normal effects, and each coordinate's weight."""
+    line, weights = np.polynomial.hermite_e.hermegauss(points)
+    picks = np.array(list(product(range(points), repeat=size)))
+    return line[picks], (weights / weights.sum())[picks]
 
 
 def _cholesky(matrix: Matrix, mend: bool = False) -> Matrix:
@@ -80,10 +89,7 @@ class Groups:
         return jax.ops.segment_sum(values, self.codes, self.count, mode="promise_in_bounds")
 
     def by_row(self, effects: Vector) -> Vector:
-        return [
-            e.at[self.codes].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for e in effects
-        ]
+        return [e.at[self.codes].get(**IN_BOUNDS) for e in effects]
 
     def _value(self, effects: Vector) -> Array:
         return self.total(self.densities(self.by_row(effects))) - sum(e * e for e in effects) / 2
@@ -168,16 +174,15 @@ class Groups:
         log_volume = -sum(jnp.log(row[-1]) for row in factor)
         if points == 1:
             return self._value(modes) + log_volume
-        line, weights = np.polynomial.hermite_e.hermegauss(points)
-        picks = np.array(list(product(range(points), repeat=self.size)))
-        logs = (np.log(weights / weights.sum()) + line**2 / 2)[picks].sum(axis=1)
+        nodes, weights = hermite_grid(points, self.size)
+        logs = (np.log(weights) + nodes**2 / 2).sum(axis=1)
 
-        def at(node: Array) -> Array:
+        def at(node: Any) -> Array:
             effects = [m + move for m, move in zip(modes, above(factor, list(node)), strict=True)]
             value = self._value(effects) + share(effects)
             return jnp.where(jnp.isnan(value), -jnp.inf, value)  # beyond the edge of the support
 
-        return logsumexp(jax.vmap(at)(line[picks]) + logs[:, None], axis=0) + log_volume
+        return logsumexp(jax.vmap(at)(nodes) + logs[:, None], axis=0) + log_volume
 
     def _summits(self) -> Vector:
         """The modes that are reached from zero and from far along each axis, on a first axis."""

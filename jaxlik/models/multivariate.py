@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
@@ -19,6 +18,7 @@ from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.problem import Problem
+from jaxlik.inference.clusters import summing
 from jaxlik.model import Model
 from jaxlik.models.regression import Structured
 from jaxlik.parameters import specs
@@ -94,14 +94,13 @@ class _Multivariate(Structured):
         _, firsts, which = np.unique(
             packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
         )
-        weights = np.ones(len(values)) if problem.rows.weights is None else problem.rows.weights
-        summing = scipy.sparse.csr_array((weights, (which, np.arange(len(values)))))
-        counts, values = summing.sum(axis=1), np.nan_to_num(values)
+        adding = summing(which, problem.rows.weights)
+        counts, values = adding.sum(axis=1), np.nan_to_num(values)
         shares = 1 / np.where(counts > 0, counts, 1)[:, None]
-        centres = summing @ values * shares
+        centres = adding @ values * shares
         gaps = values - centres[which]
         scatters = np.stack(
-            [summing @ (gaps * column[:, None]) * shares for column in gaps.T], axis=1
+            [adding @ (gaps * column[:, None]) * shares for column in gaps.T], axis=1
         )
         return lambda p, d: (
             jax.vmap(function, (0, 0, 0, None, None))(

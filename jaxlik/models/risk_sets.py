@@ -10,13 +10,14 @@ from jax import Array, lax
 
 from jaxlik.arrays import Floats, Indices, Mask, Numbers
 from jaxlik.errors import DataError
+from jaxlik.likelihood.pieces import IN_BOUNDS
 
 _MOST_TERMS = 20_000_000
 _SURE: dict[str, Any] = {"mode": "promise_in_bounds"}
 
 
 def _take(values: Array, places: Any) -> Array:
-    return values.at[places].get(**_SURE, wrap_negative_indices=False)
+    return values.at[places].get(**IN_BOUNDS)
 
 
 def _bucket(count: int) -> int:
