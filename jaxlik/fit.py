@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -17,12 +16,13 @@ from jaxlik import plotting
 from jaxlik.arrays import Floats
 from jaxlik.bayes.density import LogPosterior, log_posterior
 from jaxlik.bayes.posterior import Posterior, posterior
-from jaxlik.errors import Error, FitWarning
+from jaxlik.errors import Error, FitWarning, ModelError
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.explanation import explain
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference import (
     covariances,
+    criteria,
     curves,
     delta,
     forecasting,
@@ -132,21 +132,15 @@ class Fit:
     @property
     def aic(self) -> float:
         """Akaike's criterion, over the free parameters that the data identify."""
-        return (
-            math.nan
-            if self._solution.problem.rows.sampling
-            else 2 * (self._solution.estimate.rank - self.loglik)
-        )
+        solution = self._solution
+        return float(criteria.aic(solution.problem, self.loglik, solution.estimate.rank))
 
     @cached_property
     def bic(self) -> float:
-        """Schwarz's criterion, with `nobs` as its n. NaN if the density reads no data."""
-        price = (
-            math.log(self._solution.problem.sample_size)
-            if self._solution.problem.wiring.fields
-            else math.nan
-        )
-        return self.aic + (price - 2) * self._solution.estimate.rank
+        """Schwarz's criterion. Its n is `nobs`, a Cox model's events, or a series' known values."""
+        problem = self._solution.problem
+        rank = self._solution.estimate.rank
+        return float(criteria.bic(problem, self.loglik, rank, problem.sample_size))
 
     @property
     def iterations(self) -> int:
@@ -204,7 +198,10 @@ class Fit:
         return residuals.deviance(self._solution)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """By label: `estimate`, `se`, `z`, `pvalue`, and the Wald limits `lower` and `upper`."""
+        """By label: `estimate`, `se`, `z`, `pvalue`, the Wald limits `lower` and `upper`, and `df`.
+
+        `z` is a t statistic on `df` degrees of freedom, or a normal one where `df` is infinite.
+        """
         return pd.DataFrame(self._columns(level), self.labels)
 
     def _columns(self, level: float) -> dict[str, Floats]:
@@ -217,7 +214,7 @@ class Fit:
         """`lower` and `upper`, by "wald" or "profile", for some labels or parameters, or all."""
         positions = intervals.positions_of(self._layout, labels)
         if not intervals.is_profile(method):
-            return self.table(level).iloc[positions, -2:]
+            return self.table(level).iloc[positions][["lower", "upper"]]
         chosen = [self._layout.labels[i] for i in positions]
         ends = profiling.profile_limits(
             self._solution, label_paths(self._solution, chosen), level, positions
@@ -248,23 +245,28 @@ class Fit:
         return selection.term_table(self._solution, method)
 
     def with_cov(
-        self, kind: str | None = None, cluster: Any = None, small_sample: bool = False
+        self, kind: str | None = None, cluster: Any = None, small_sample: bool | None = None
     ) -> Fit:
         """This fit with the "observed", "expected", "opg" or "sandwich" covariance.
 
+        An argument that is None keeps what the fit has, which at first is the model's default.
+
         Args:
-            kind: Used in every Wald-type result, and in the score test. By default the
-                present one, or with `cluster` the sandwich.
-            cluster: For a sandwich, a column of the fitted data or an array of labels.
-            small_sample: Multiply by n/(n-k), and use t and F distributions.
+            kind: Used in every Wald-type result, and in the score test. `cluster` implies the
+                sandwich, and any other kind drops the clusters.
+            cluster: A column of the fitted data, or an array of labels. With G clusters, t and F
+                distributions have G - 1 degrees of freedom.
+            small_sample: Multiply by n/(n-k), or with clusters by (n-1)/(n-k), and use t and F
+                distributions. It is the default for uncensored normal, gamma and inverse Gaussian
+                regressions with one scale, whose LR tests and profiles it also puts in F form.
         """
-        clusters = covariances.read_clusters(self._solution, cluster)
-        if kind is None and cluster is None and self._solution.covariance.cluster_count:
-            self._solution.target.verify()
-            clusters = self._solution.covariance.clusters
-        kind = kind or ("sandwich" if cluster is not None else self._solution.covariance.kind)
-        covariance = covariances.choose_covariance(self._solution, kind, clusters, small_sample)
-        fit = replace(self, _solution=replace(self._solution, covariance=covariance))
+        solution = self._solution
+        clusters = covariances.read_clusters(solution, cluster)
+        choice = covariances.choice_of(solution).amended(kind, clusters, small_sample)
+        chosen = covariances.with_choice(solution, choice)
+        if small_sample and np.isnan(chosen.covariance.inflation):
+            raise ModelError("small_sample needs more observations than coefficients.")
+        fit = replace(self, _solution=chosen)
         fit.__dict__.update(
             {
                 k: v

@@ -15,7 +15,7 @@ from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.errors import Error, FitWarning, listing
 from jaxlik.estimation.estimate import Status
 from jaxlik.fit import Fit
-from jaxlik.inference import delta, intervals
+from jaxlik.inference import criteria, delta, intervals
 from jaxlik.lazy import pd
 from jaxlik.many import derived
 from jaxlik.many.covariances import with_covariance
@@ -131,17 +131,18 @@ class Fits:
     def iterations(self) -> Numbers:
         return self._solutions.estimates.iterations.copy()
 
-    def _criterion(self, price: Numbers) -> Floats:
-        sampling = self._solutions.cohort.template.rows.sampling
-        return (np.nan if sampling else price) * self._solutions.estimates.rank - 2 * self.loglik
-
     @property
     def aic(self) -> Floats:
-        return self._criterion(2.0)
+        solutions = self._solutions
+        return criteria.aic(solutions.cohort.template, solutions.loglik, solutions.estimates.rank)
 
     @property
     def bic(self) -> Floats:
-        return self._criterion(np.log(np.maximum(self.nobs, 1)))
+        solutions = self._solutions
+        rank = solutions.estimates.rank
+        return criteria.bic(
+            solutions.cohort.template, solutions.loglik, rank, solutions.sample_size
+        )
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """By key and label: the columns of `Fit.table`, each label's `qvalue`, and `status`."""
@@ -166,14 +167,9 @@ class Fits:
             with collecting(len(self) * len(positions)) as refusals:
                 limits = derived.profiles(solutions, positions, level, refusals)
         else:
-            columns = intervals.wald_columns(
-                self._entries,
-                self._errors,
-                layout.limits,
-                level,
-                np.reshape(solutions.dof, (-1, 1)),
-            )
-            limits = np.stack([columns["lower"], columns["upper"]], axis=2)[:, positions]
+            reach = intervals.critical_value(level, np.reshape(solutions.dof, (-1, 1)))
+            ends = intervals.wald_limits(self._entries, self._errors, reach, *layout.limits)
+            limits = np.stack(ends, axis=2)[:, positions]
         index = derived.long_index(self.keys, [layout.labels[i] for i in positions], "label")
         return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
 
@@ -187,17 +183,12 @@ class Fits:
             return run_tests(self._solutions, hypothesis, method, refusals)
 
     def with_cov(
-        self, kind: str | None = None, cluster: str | None = None, small_sample: bool = False
+        self, kind: str | None = None, cluster: str | None = None, small_sample: bool | None = None
     ) -> Fits:
         """As `Fit.with_cov`. `cluster` names a column."""
-        if kind is None and cluster is None:
-            kind, cluster, _ = self._solutions.covariance
+        choice = self._solutions.covariance.amended(kind, cluster, small_sample)
         with collecting(len(self)) as refusals:
-            return Fits(
-                with_covariance(
-                    self._solutions, kind or "sandwich", cluster, small_sample, refusals
-                )
-            )
+            return Fits(with_covariance(self._solutions, choice, refusals))
 
     def _account(self) -> str:
         counts = np.bincount(self._solutions.estimates.status)

@@ -15,6 +15,7 @@ from jaxlik.estimation import pure, random_effects, refinement
 from jaxlik.estimation.definition import Definition, RowFunction
 from jaxlik.estimation.search import Options
 from jaxlik.fit import Fit, announced
+from jaxlik.inference.covariances import default_choice, with_choice
 from jaxlik.inference.evaluation import Evaluation
 from jaxlik.lazy import pd
 from jaxlik.many.request import fit_many
@@ -134,8 +135,7 @@ class Model:
                 self._definition, data, kinds, missing, options.most_parameters, devices
             )
             solution = refinement.fit(problem, start, options, starts, seed)
-        fit = Fit(solution)
-        return announced(fit.with_cov("sandwich") if problem.rows.sampling else fit)
+        return announced(Fit(with_choice(solution, default_choice(problem))))
 
     def fit_many(
         self,
@@ -174,10 +174,8 @@ class Model:
             missing,
             local_devices(devices)[0],
         )
-        result = fits.Fits(solutions)
-        return fits.announced(
-            result.with_cov("sandwich") if solutions.cohort.template.rows.sampling else result
-        )
+        choice = default_choice(solutions.cohort.template)
+        return fits.announced(fits.Fits(solutions).with_cov(*choice))
 
     def solve(
         self, arrays: Any, *, start: Any = None, weights: Any = None, max_iter: int = 200

@@ -12,11 +12,12 @@ from jaxlik.arrays import Floats
 from jaxlik.errors import Error
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
-from jaxlik.inference.covariances import residual_dof
 from jaxlik.inference.intervals import critical_value
+from jaxlik.inference.small_sample import correction, correction_of, single_scale
 from jaxlik.inference.tests import run_test
 
 _MOST_ROWS = 200
+_NOTABLE_WIDENING = 0.05  # about what t on 25 degrees of freedom adds
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,6 +117,8 @@ def summarize(
     below = (
         "; ".join([f"Observations {problem.rows.nobs:,}", *figures]),
         f"Covariance: {description}; {100 * level:g}% Wald limits",
+        *_singular_sandwich(solution, columns["se"]),
+        *_residual_deviation(solution),
         *remarks,
     )
     fixed = frozenset(compress(problem.layout.labels, ~problem.layout.estimated))
@@ -124,11 +127,28 @@ def summarize(
         problem.definition.title,
         (*above, *problem.notes, *solution.notes),
         problem.layout.labels,
-        columns,
+        {name: values for name, values in columns.items() if name != "df"},  # stated once, below
         statistic,
         fixed,
         below,
     )
+
+
+def _singular_sandwich(solution: Solution, errors: Floats) -> tuple[str, ...]:
+    converged = solution.estimate.status is Status.CONVERGED
+    if converged and solution.covariance.kind == "sandwich" and np.isnan(errors).any():
+        return ("An error is NaN where the sandwich has no variance: too few units inform it",)
+    return ()
+
+
+def _residual_deviation(solution: Solution) -> tuple[str, ...]:
+    """The table's sigma is that of maximum likelihood, and least squares reports another."""
+    problem = solution.problem
+    inflation, dof = correction_of(solution)
+    if single_scale(problem) != "sigma" or "sigma" in problem.designs or not 0 < dof < np.inf:
+        return ()
+    sigma = problem.layout.entries(solution.estimate.theta)[problem.layout.position["sigma"]]
+    return (f"Residual standard error, with the divisor n-k: {sigma * np.sqrt(inflation):#.6g}",)
 
 
 def remarks(solution: Solution) -> tuple[str, ...]:
@@ -164,19 +184,18 @@ def _against_intercept(solution: Solution) -> tuple[str, ...]:
 
 def _small_sample_advice(solution: Solution) -> tuple[str, ...]:
     """It matters where a scale is estimated, or the scores' own spread is used."""
-    problem, covariance, left = solution.problem, solution.covariance, residual_dof(solution)
+    problem = solution.problem
+    covariance = solution.covariance
     scaled = (
         problem.main is not None
         and len(problem.layout.free) > 1
         and not problem.definition.levels
         and not problem.definition.dependent
     )
-    if covariance.dof < np.inf or left < 1 or not (scaled or covariance.kind == "sandwich"):
+    if covariance.dof < np.inf or not (scaled or covariance.kind == "sandwich"):
         return ()
-    dof = covariance.cluster_count - 1 if covariance.cluster_count else left
-    widening = (
-        critical_value(0.95, dof) / critical_value(0.95) * np.sqrt(problem.rows.nobs / left) - 1
-    )
-    return (
-        f"with_cov(..., small_sample=True) would widen the intervals by {widening:.0%}",
-    ) * bool(widening > 0.05)
+    inflation, dof = correction(problem, problem.rows.nobs, solution.estimate.rank, True)
+    widening = critical_value(0.95, dof) / critical_value(0.95) * np.sqrt(inflation) - 1
+    if widening > _NOTABLE_WIDENING:
+        return (f"with_cov(..., small_sample=True) would widen the intervals by {widening:.0%}",)
+    return ()

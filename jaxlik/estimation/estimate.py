@@ -57,6 +57,11 @@ class Spread(NamedTuple):
             sound &= abs(jacobian[:, self.at_limit]).sum(axis=1) == 0
         return root, ~sound
 
+    def inflated(self, factor: float) -> "Spread":
+        """With the covariance multiplied by a factor, and the same functions flagged."""
+        root = np.sqrt(factor)
+        return Spread(self.regular * root, self.weak * root, self.at_limit)
+
     def widened(self, kept: Indices, size: int) -> "Spread":
         """From some coordinates to all, the others being flagged."""
         regular, weak = (np.zeros((size, part.shape[1])) for part in (self.regular, self.weak))
@@ -102,8 +107,9 @@ class Covariance:
 
     kind: str = "observed"
     description: str = "observed information"
-    spread: Spread | None = None  # None for the estimate's own
+    spread: Spread | None = None  # None for the estimate's own, times the inflation
     clusters: Any = None  # each row's, from 0, or what stands for those in a stream
     cluster_count: int = 0
     inflation: float = 1.0  # the small-sample factor, which `spread` includes
     dof: float = np.inf  # of the t and F distributions
+    small_sample: bool = False

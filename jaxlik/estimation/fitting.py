@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,10 @@ class Solution:
     def problem(self) -> Problem:
         return self.target.problem
 
-    @property
+    @cached_property
     def spread(self) -> Spread:
         """Under the chosen covariance."""
-        return self.covariance.spread or self.estimate.spread
+        return self.covariance.spread or self.estimate.spread.inflated(self.covariance.inflation)
 
     @property
     def latent(self) -> LatentValues:

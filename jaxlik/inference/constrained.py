@@ -208,17 +208,20 @@ def by_multipliers(
 
 def independent_constraints(root: Floats) -> Floats:
     """Combinations of the constraints that are independent and have unit variance."""
-    se = np.linalg.norm(root, axis=1)
-    if not se.all():
-        raise ModelError(
-            "The hypothesis, or a part of it, does not change with the parameters at the estimate."
-        )
+    require_varying(root)
     whitening, kept = whitened_constraints(root)
     return whitening[kept]
 
 
+def require_varying(root: Floats) -> None:
+    if not np.linalg.norm(root, axis=1).all():
+        raise ModelError(
+            "The hypothesis, or a part of it, does not change with the parameters at the estimate."
+        )
+
+
 def whitened_constraints(roots: Floats) -> tuple[Floats, Mask]:
-    """The same for any leading axes, with rows of zeros for those that are not kept."""
+    """As `independent_constraints` for any leading axes, with zeros for those not kept."""
     se = np.linalg.norm(roots, axis=-1)
     vectors, lengths, _ = np.linalg.svd(roots / se[..., None], full_matrices=False)
     kept = lengths > 1e-13 * lengths[..., :1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,11 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.replicates import Tile, tiles
 from jaxlik.inference.bootstrap import account
 from jaxlik.inference.constrained import are_suprema, is_supremum
-from jaxlik.inference.covariances import choose_covariance
+from jaxlik.inference.covariances import choice_of, with_choice
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value, is_profile, wald_limits
 from jaxlik.inference.simulation import repeatable, sampler, whole_count
+from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.inference.tests import run_test
 from jaxlik.lazy import pd
 
@@ -80,12 +81,10 @@ def _wald_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
         layout.entries(solution.estimate.theta),
     )
     errors = standard_errors(refits.roots(jacobians)) * np.sqrt(chosen.inflation)
-    for index in range(len(refits)) if chosen.kind != "observed" or solution.target.firth else ():
-        variant = tile.variant(index, refits[index])
-        covariance = choose_covariance(variant, chosen.kind, chosen.clusters, chosen.dof < np.inf)
-        errors[index] = standard_errors(
-            covariance_root(replace(variant, covariance=covariance), jacobians[index])
-        )
+    own = chosen.spread is None and not solution.target.firth
+    for index in () if own else range(len(refits)):
+        variant = with_choice(tile.variant(index, refits[index]), choice_of(solution))
+        errors[index] = standard_errors(covariance_root(variant, jacobians[index]))
     lower, upper = wald_limits(
         layout.entries_of_many(refits.theta),
         errors,
@@ -118,4 +117,5 @@ def _profile_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
             )
         statistics[usable, position] = 2 * (refits.value - values)[usable]
     sides = np.sign(layout.entries_of_many(refits.theta) - truth)
-    return np.where(np.isnan(statistics), np.nan, sides * (statistics > critical_value(level) ** 2))
+    cutoff = ratio_law_of(tile.solution).reach(level) ** 2
+    return np.where(np.isnan(statistics), np.nan, sides * (statistics > cutoff))

@@ -12,9 +12,9 @@ from jaxlik import plotting
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_likelihood
-from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.paths import FunctionPath, LinePath, Path, label_paths
 from jaxlik.inference.profiling import end_of, profile_limits
+from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.lazy import pd
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.wiring import of_parameters
@@ -33,6 +33,7 @@ class Profile:
     estimate: float
     lower: float
     upper: float
+    _cutoff: float
     _table: pd.DataFrame
 
     def table(self) -> pd.DataFrame:
@@ -45,7 +46,7 @@ class Profile:
             self._table,
             self.name,
             self.level,
-            critical_value(self.level) ** 2,
+            self._cutoff,
             (self.lower, self.upper),
         )
 
@@ -101,7 +102,8 @@ def profile(solution: Solution, target: Any, level: float) -> Profile | Contour:
 
 
 def _curve(path: Path, name: str, level: float) -> Profile:
-    reach, top = critical_value(level), path.solution.estimate.value
+    reach = ratio_law_of(path.solution).reach(level)
+    top = path.solution.estimate.value
     with np.errstate(all="ignore"):
         ends = [end_of(path, side, reach) for side in (-1, 1)]
         steps = {0.0}
@@ -125,6 +127,7 @@ def _curve(path: Path, name: str, level: float) -> Profile:
         path.natural(0.0),
         lower,
         upper,
+        reach**2,
         table.assign(statistic=2 * (top - table.objective)),
     )
 
@@ -150,8 +153,9 @@ def _contour(solution: Solution, labels: Sequence[str], levels: Sequence[float])
             path = LinePath(solution, listing(labels), dict(zip(indices, direction, strict=True)))
             path.unit = 1.0
             for level in levels:
-                critical_value(level)
-                t, moved = end_of(path, 1, reach := np.sqrt(-2 * np.log1p(-level))), theta.copy()
+                reach = ratio_law_of(solution).reach(level, 2)
+                t = end_of(path, 1, reach)
+                moved = theta.copy()
                 moved[indices] += direction * (t if np.isfinite(t) else np.nan)
                 points.append((level, *layout.entries(moved)[positions]))
             path.warn_of_trouble(reach)

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.errors import ModelError
+from jaxlik.estimation.estimate import Spread
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.intervals import critical_value, is_profile
 from jaxlik.inference.paths import FunctionPath
@@ -19,7 +20,11 @@ from jaxlik.parameters.layout import Layout
 
 def covariance_root(solution: Solution, jacobian: Any) -> Floats:
     """R with R R' the covariance of some functions. One that has none gets a row of NaN."""
-    root, unsound = solution.spread.of(jacobian)
+    return marked_root(solution.spread, jacobian)
+
+
+def marked_root(spread: Spread, jacobian: Any) -> Floats:
+    root, unsound = spread.of(jacobian)
     root = root if root.shape[1] else np.zeros((len(root), 1))
     root[unsound] = np.nan
     return root

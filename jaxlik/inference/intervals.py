@@ -15,7 +15,12 @@ def critical_value(level: float, dof: Numbers = np.inf) -> Numbers:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise ModelError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
     tail = (1 - level) / 2
-    return -(scipy.special.ndtri(tail) if np.isinf(dof).all() else scipy.special.stdtrit(dof, tail))
+    if np.isinf(dof).all():
+        return -scipy.special.ndtri(tail)
+    if not np.ndim(dof):
+        return -scipy.special.stdtrit(dof, tail)
+    distinct, which = np.unique(dof, return_inverse=True)  # many fits share few, and each is slow
+    return -scipy.special.stdtrit(distinct, tail)[which]
 
 
 def wald_columns(
@@ -39,6 +44,7 @@ def wald_columns(
         "pvalue": 2 * tail,
         "lower": lower,
         "upper": upper,
+        "df": np.full(se.shape, dof, float),
     }
 
 

@@ -32,7 +32,7 @@ class TestResult:
         law = (
             ("chi-squared", f"{self.df}")
             if self.dof == np.inf
-            else ("F", f"{self.df} and {self.dof:g}")
+            else ("F", f"{self.df} and {self.dof:.12g}")
         )
         return f"{law[0]} {self.statistic:.6g} on {law[1]} df, p = {self.pvalue:.4g}"
 
@@ -41,7 +41,12 @@ def tail_area(statistic: Numbers, df: Numbers, dof: Numbers) -> Numbers:
     """Of a chi-squared statistic or, with a finite `dof`, of it over `df` as an F statistic."""
     if np.isinf(dof).all():
         return scipy.special.chdtrc(df, statistic)
-    return scipy.special.fdtrc(df, dof, statistic / np.maximum(df, 1))
+    return scipy.special.fdtrc(df, dof, reported(statistic, df, dof))
+
+
+def reported(statistic: Numbers, df: Numbers, dof: Numbers) -> Numbers:
+    """A chi-squared statistic as it is or, with a finite `dof`, as an F statistic."""
+    return statistic if np.isinf(dof).all() else statistic / np.maximum(df, 1)
 
 
 def referred(
@@ -64,6 +69,5 @@ def referred(
         )
         law = f"an equal mixture of {df - 1} and {df} df"
         note = f"{note} The null is on the boundary, so p is from {law}.".strip()
-    return TestResult(
-        method, hypothesis, statistic if dof == np.inf else statistic / df, df, pvalue, dof, note
-    )
+    shown = float(reported(statistic, df, dof))
+    return TestResult(method, hypothesis, shown, df, pvalue, float(dof), note)

@@ -30,6 +30,7 @@ from jaxlik.inference.distribution import (
     quantile_function,
 )
 from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.inference.small_sample import correction_of, single_scale
 from jaxlik.lazy import pd
 from jaxlik.parameters.links import LINKS, Link
 from jaxlik.parameters.specs import Linear
@@ -258,7 +259,7 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
     """Quantiles of the fitted law, moved outwards by the uncertainty in the CDF at them.
 
     On the normal-score scale a new observation has variance one, plus that uncertainty. For a
-    normal model with `small_sample`, this is the textbook t interval.
+    linear model, this is the textbook t interval.
     """
     problem, covariance, table = solution.problem, solution.covariance, table_of(solution, new)
     quantile, logcdf = (
@@ -276,23 +277,23 @@ def prediction_interval(solution: Solution, new: Any, level: float) -> pd.DataFr
     def score(p: Any, d: Any) -> Any:
         return jax.scipy.special.ndtri(jnp.clip(jnp.exp(logcdf(p, d)), 1e-15, 1 - 1e-15))
 
-    median, limits = middle[:, 0], []
+    median = middle[:, 0]
+    regression = problem.definition.regression
+    normal = regression and single_scale(problem) and regression.law.recipe == ("normal",)
+
+    def at_score(scores: Any) -> Floats:
+        if normal:  # with few degrees of freedom a score is so large that its chance rounds to one
+            return median + scores * (at(quantile, scipy.special.ndtr(1.0))[:, 0] - median)
+        return at(quantile, np.clip(scipy.special.ndtr(scores), 1e-300, 1 - 1e-16))[:, 0]
+
+    inflation, dof = correction_of(solution)
+    limits = []
     for side in -1, 1:
         # The t distribution already allows for the uncertain scale, which the tails add.
-        plain = (
-            median
-            if covariance.dof < np.inf
-            else at(quantile, scipy.special.ndtr(side * reach))[:, 0]
-        )
+        plain = median if dof < np.inf else at_score(side * reach)
         doubt = at(Named(score, "normal score"), plain)[:, 1]
-        chance = scipy.special.ndtr(
-            side * reach * np.sqrt(covariance.inflation + np.nan_to_num(doubt) ** 2)
-        )
-        limits.append(
-            np.where(
-                np.isnan(doubt), np.nan, at(quantile, np.clip(chance, 1e-300, 1 - 1e-16))[:, 0]
-            )
-        )
+        scores = side * reach * np.sqrt(inflation + doubt**2)
+        limits.append(np.where(np.isnan(scores), np.nan, at_score(np.nan_to_num(scores))))
     columns = ["estimate", "lower", "upper"]
     return _as_levels(problem, table.aligned(np.column_stack([median, *limits]), columns), columns)
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Indices
+from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.estimation import regularity
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_likelihood
-from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.paths import Path
+from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.progress import progress
 
 _DIRECT_STEPS = 8
@@ -66,7 +66,7 @@ def direct_ends(
     thetas: Floats,
     whiteners: Floats,
     wald: Floats,
-    reach: float,
+    reach: Numbers,
 ) -> Floats:
     """Newton's method on `score = multiplier * normal` and on the level, for many ends in step.
 
@@ -74,16 +74,16 @@ def direct_ends(
     `expand(points, which)` gives the objective's value, score and information, then the path's
     position, its gradient, and its Hessian or None.
     """
-    found, active, multipliers = (
-        np.full(len(wald), np.nan),
-        np.arange(len(wald)),
-        -(reach**2) / wald,
-    )
+    found = np.full(len(wald), np.nan)
+    active = np.arange(len(wald))
+    multipliers = -(reach**2) / wald
+    floors = tops - reach**2 / 2
+    scales = np.abs(wald) / reach
     for _ in range(_DIRECT_STEPS):
         if not len(active):
             break
         values, scores, informations, ts, normals, bends = expand(thetas, active)
-        whitener, limit, units = whiteners[active], wald[active], np.abs(wald[active]) / reach
+        whitener, limit, units = whiteners[active], wald[active], scales[active]
         normal, score = ((a[:, None] @ whitener)[:, 0] for a in (normals, scores))
         if bends is not None:
             informations = informations + multipliers[:, None, None] * bends
@@ -96,9 +96,7 @@ def direct_ends(
         across, along = np.moveaxis(
             roots @ (roots.mT @ np.stack([score - multipliers[:, None] * normal, normal], -1)), 2, 0
         )
-        change = (values - tops[active] + reach**2 / 2 + np.vecdot(score, across)) / np.vecdot(
-            score, along
-        )
+        change = (values - floors[active] + np.vecdot(score, across)) / np.vecdot(score, along)
         moves = across - change[:, None] * along
         steps, lengths = np.vecdot(normal, moves), np.vecdot(moves, moves)
         thetas, multipliers = (
@@ -131,7 +129,8 @@ def profile_limits(
 ) -> Floats:
     """Paths by the two ends, on the natural scale."""
     require_likelihood(solution, positions)
-    reach, limits = critical_value(level), np.full((len(paths), 2), np.nan)
+    reach = ratio_law_of(solution).reach(level)
+    limits = np.full((len(paths), 2), np.nan)
     with progress(len(paths), "Profiling") as bar, np.errstate(all="ignore"):
         ends = [
             (path, side)

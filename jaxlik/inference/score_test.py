@@ -16,6 +16,8 @@ from jaxlik.inference.constrained import held_values, independent_constraints, m
 from jaxlik.inference.covariances import KINDS, score_variance
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.inference.outcome import TestResult, referred
+from jaxlik.inference.small_sample import single_scale
+from jaxlik.inference.wald import require_enough_clusters, require_variance
 from jaxlik.likelihood.calling import one_number
 from jaxlik.likelihood.wiring import of_parameters
 
@@ -65,8 +67,23 @@ class _AtNull:
             self.constraints = layout.jacobian(theta)[positions].toarray()
             if self.natural:
                 self.constraints = self.basis[np.cumsum(layout.estimated)[positions] - 1]
+        self._hold_the_scale()
         terms = [term for term in (self.likelihood, self.penalty, target.firth) if term]
         self.score = sum(term.expand(self.point, True).score for term in terms) @ self.basis
+
+    def _hold_the_scale(self) -> None:
+        """An F test of coefficients takes the scale as known, at its estimate in the full model."""
+        solution = self.solution
+        name = single_scale(solution.problem)
+        if not (name and solution.covariance.small_sample and solution.estimate.bounded):
+            return
+        scale = solution.problem.layout.blocks[name].raw
+        if self.constraints[:, scale].any():
+            return
+        self.point = self.point.copy()
+        self.point[scale] = solution.estimate.theta[scale]
+        self.basis = np.delete(self.basis, scale, axis=1)
+        self.constraints = np.delete(self.constraints, scale, axis=1)
 
     def information(self, kind: str) -> Floats:
         if kind == "opg":
@@ -128,6 +145,8 @@ def score_test(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> Te
     spread = at.constraints @ root
     step = spread @ (at.score @ root)  # what one Newton step would do to the constraints
     if covariance.kind == "sandwich":
+        require_enough_clusters(solution, len(independent_constraints(spread)))
+        require_variance(solution, hypothesis)
         values, vectors = np.linalg.eigh(
             score_variance(solution, at.by_unit, at.point, at.basis @ root, covariance.clusters)
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -17,9 +16,13 @@ from jaxlik.estimation.binding import assemble, readings_of
 from jaxlik.estimation.estimate import Estimate
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
+from jaxlik.inference import criteria
 from jaxlik.inference.constrained import holding, require_likelihood, require_supremum
-from jaxlik.inference.covariances import choose_covariance
-from jaxlik.inference.tests import compare_maxima, run_test
+from jaxlik.inference.covariances import choice_of, with_choice
+from jaxlik.inference.outcome import TestResult, referred
+from jaxlik.inference.small_sample import ratio_law_of
+from jaxlik.inference.tests import checked_hypothesis, compare_maxima, run_test
+from jaxlik.inference.wald import wald_test_after
 from jaxlik.lazy import pd
 from jaxlik.parameters.specs import Linear
 from jaxlik.progress import progress
@@ -57,8 +60,7 @@ def term_table(solution: Solution, method: str) -> pd.DataFrame:
     problem, rows = solution.problem, {}
     terms = named_terms(problem, problem.designs)
     for name in terms:
-        higher = _containing(name, terms)
-        rows[name] = run_test(without(solution, higher) if higher else solution, [name], method)
+        rows[name] = _type_two_test(solution, name, _containing(name, terms), method)
     low, high = problem.layout.limits
     for block in problem.layout.free:
         if (
@@ -73,6 +75,25 @@ def term_table(solution: Solution, method: str) -> pd.DataFrame:
         list(rows),
         ["statistic", "df", "pvalue"],
     )
+
+
+def _type_two_test(solution: Solution, name: str, higher: list[str], method: str) -> TestResult:
+    if not higher:
+        return run_test(solution, [name], method)
+    if method == "wald":
+        own = checked_hypothesis(solution.problem, [name], method)[0]
+        others = checked_hypothesis(solution.problem, higher, method)[0]
+        return wald_test_after(solution, own, others)
+    smaller = without(solution, higher)
+    test = run_test(smaller, [name], method)
+    law = ratio_law_of(solution)
+    robust = method == "score" and solution.covariance.kind == "sandwich"
+    if robust or not law.has_f_form or not solution.estimate.bounded:
+        return test
+    # The denominator of an F statistic is the full model's residual variance.
+    squares = np.exp(2 * (solution.estimate.value - smaller.estimate.value) / law.nobs)
+    statistic = test.statistic * test.df * squares * law.dof / test.dof
+    return referred(test.method, test.hypothesis, statistic, test.df, law.dof)
 
 
 def without(solution: Solution, dropped: Collection[str]) -> Solution:
@@ -103,15 +124,7 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
     )
     start = dict(zip(problem.layout.labels, problem.layout.entries(solution.start), strict=True))
     start = {label: value for label, value in start.items() if label in smaller.layout.position}
-    result, covariance = refinement.fit(smaller, start, solution.options), solution.covariance
-    if covariance.spread is None:
-        return result
-    return replace(
-        result,
-        covariance=choose_covariance(
-            result, covariance.kind, covariance.clusters, covariance.dof < np.inf
-        ),
-    )
+    return with_choice(refinement.fit(smaller, start, solution.options), choice_of(solution))
 
 
 def _spelled(formula: Formula) -> str:
@@ -139,7 +152,7 @@ def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solutio
     problem, terms = solution.problem, selected_terms(solution.problem)
     if not problem.designs:
         raise ModelError("Backward elimination needs a formula: use jl.glm or jl.linear.")
-    prices = {"aic": 2.0, "bic": math.log(problem.rows.nobs)}
+    sample_size = problem.sample_size
     held: dict[int, float] = {}
 
     def coordinates(name: str) -> dict[int, float]:
@@ -153,24 +166,20 @@ def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solutio
 
     def step(name: str | None, estimate: Estimate, before: Estimate | None) -> dict[str, Any]:
         loglik = solution.target.loglik(estimate.theta, estimate.value)
-        test = (
-            compare_maxima(estimate, before, f"no {name}")
-            if before and before.rank > estimate.rank
-            else None
-        )
-        outcome = (
-            (test.statistic, test.df, test.pvalue)
-            if test
-            else (0.0, 0, 1.0)
-            if before
-            else (np.nan, 0, np.nan)
-        )
-        criteria = {kind: price * estimate.rank - 2 * loglik for kind, price in prices.items()}
+        if before is None:
+            outcome = {"statistic": np.nan, "df": 0, "pvalue": np.nan}
+        elif before.rank <= estimate.rank:  # the term was collinear with others
+            outcome = {"statistic": 0.0, "df": 0, "pvalue": 1.0}
+        else:
+            law = ratio_law_of(solution, before.rank)
+            test = compare_maxima(estimate, before, f"no {name}", law)
+            outcome = {"statistic": test.statistic, "df": test.df, "pvalue": test.pvalue}
         return {
             "dropped": name,
-            **dict(zip(("statistic", "df", "pvalue"), outcome, strict=True)),
+            **outcome,
             "loglik": loglik,
-            **criteria,
+            "aic": criteria.aic(problem, loglik, estimate.rank),
+            "bic": criteria.bic(problem, loglik, estimate.rank, sample_size),
         }
 
     current, path = solution.estimate, [step(None, solution.estimate, None)]

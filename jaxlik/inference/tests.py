@@ -1,9 +1,8 @@
-"""Wald and likelihood-ratio tests, and the choice among tests."""
+"""Likelihood-ratio tests, and the choice among tests."""
 
 from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlik.arrays import Numbers
@@ -13,17 +12,16 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.inference.comparability import require_comparable
 from jaxlik.inference.constrained import (
-    independent_constraints,
     maximize_under,
     require_likelihood,
     require_supremum,
 )
-from jaxlik.inference.delta import covariance_root
 from jaxlik.inference.hypotheses import Hypothesis, read_hypothesis
 from jaxlik.inference.nesting import refuse_cancelling_roots, vanishing
 from jaxlik.inference.outcome import TestResult, referred
 from jaxlik.inference.score_test import score_test
-from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.inference.small_sample import RatioLaw, ratio_law_of, single_scale
+from jaxlik.inference.wald import wald_test
 
 METHODS = {"wald": "Wald", "lr": "LR", "score": "Score"}
 
@@ -61,7 +59,7 @@ def _zeros(problem: Problem, null: Hypothesis) -> list[str]:
 def run_test(solution: Solution, hypothesis: Any, method: str) -> TestResult:
     null, at_limit = checked_hypothesis(solution.problem, hypothesis, method)
     if method == "wald":
-        return _wald(solution, null)
+        return wald_test(solution, null)
     return (_likelihood_ratio if method == "lr" else score_test)(solution, null, at_limit)
 
 
@@ -70,53 +68,30 @@ def rounding(value: Numbers) -> Numbers:
     return 1e-7 + 1e-13 * abs(value)
 
 
-def _wald(solution: Solution, hypothesis: Hypothesis) -> TestResult:
-    layout, theta = solution.problem.layout, solution.estimate.theta
-    if hypothesis.values is None:
-        gap, jacobian = of_parameters(
-            "The hypothesis", hypothesis.function, layout, jnp.ravel
-        ).linearize(theta)
-    else:
-        positions = list(hypothesis.values)
-        gap = layout.entries(theta)[positions] - list(hypothesis.values.values())
-        jacobian = layout.jacobian(theta)[positions]
-    root = covariance_root(solution, jacobian)
-    if not np.isfinite(root.sum() + gap.sum()):
-        raise ModelError(
-            f"The Wald test of {hypothesis.text} needs a standard error that this fit, whose "
-            f"status is '{solution.estimate.status}', does not give. Try method='lr'."
-        )
-    whitened = independent_constraints(root) @ gap
-    clusters = solution.covariance.cluster_count
-    if 0 < clusters <= len(independent_constraints(solution.estimate.spread.of(jacobian)[0])):
-        raise ModelError(f"{clusters} clusters are too few to test so many constraints at once.")
-    return referred(
-        "Wald", hypothesis.text, float(whitened @ whitened), len(whitened), solution.covariance.dof
-    )
-
-
 def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> TestResult:
     require_likelihood(solution, hypothesis.values)
     robust = solution.covariance.kind == "sandwich"
-    note = "It assumes the model, and does not use the sandwich covariance." * robust
+    note = "It assumes the model, and does not use the sandwich covariance." if robust else ""
     null = maximize_under(solution, hypothesis)
     if lost := vanishing(solution.problem, _zeros(solution.problem, hypothesis)):
         null = replace(
             null, rank=min(null.rank, solution.estimate.rank - len(hypothesis.values or ()) - lost)
         )
-    return compare_maxima(null, solution.estimate, hypothesis.text, at_limit, note)
+    law = ratio_law_of(solution)
+    return compare_maxima(null, solution.estimate, hypothesis.text, law, at_limit, note)
 
 
 def compare_fits(null: Solution, full: Solution) -> TestResult:
     require_likelihood(full, ())
     require_likelihood(null, ())
-    return compare_maxima(
-        null.estimate, full.estimate, "the smaller model", require_comparable(null, full)
-    )
+    at_limit = require_comparable(null, full)
+    # The F form is for two models that differ in their coefficients, and not in their family.
+    law = ratio_law_of(full) if single_scale(null.problem) else RatioLaw()
+    return compare_maxima(null.estimate, full.estimate, "the smaller model", law, at_limit)
 
 
 def compare_maxima(
-    null: Estimate, full: Estimate, text: str, at_limit: bool = False, note: str = ""
+    null: Estimate, full: Estimate, text: str, law: RatioLaw, at_limit: bool = False, note: str = ""
 ) -> TestResult:
     if not np.isfinite(null.value):
         raise ModelError(
@@ -135,11 +110,6 @@ def compare_maxima(
             f"The null reaches {null.value:.8g}, above the full fit's {full.value:.8g}. Either it "
             "is not nested in the full model, or that fit is at a local maximum: try other starts."
         )
-    return referred(
-        "LR",
-        text,
-        statistic if statistic > rounding(full.value) * at_limit else 0.0,
-        df,
-        at_limit=at_limit,
-        note=note,
-    )
+    if statistic <= (rounding(full.value) if at_limit else 0):
+        statistic = 0.0
+    return referred("LR", text, law.rescaled(statistic), df, law.dof, at_limit, note)

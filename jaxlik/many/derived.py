@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from jaxlik.inference.constrained import are_suprema, require_true_likelihood
 from jaxlik.inference.intervals import critical_value, is_profile
 from jaxlik.inference.paths import label_paths
 from jaxlik.inference.profiling import direct_ends, profile_limits
+from jaxlik.inference.small_sample import RatioLaw, ratio_law
 from jaxlik.lazy import pd
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.batch import Batch, capacity_for
@@ -25,23 +26,23 @@ from jaxlik.many.slabs import Slab
 from jaxlik.many.solutions import Solutions
 
 
-def linearized(solutions: Solutions, function: Likelihood) -> tuple[Floats, Floats]:
-    """A function of the parameters in each fit, and the roots of its covariance."""
+def linearized(
+    solutions: Solutions, function: Likelihood
+) -> Iterator[tuple[slice, Floats, Floats]]:
+    """For some fits at a time: their places, and the values and flattened slopes of a function."""
     count, size = solutions.estimates.theta.shape
-    batch, values, roots = Batch(function, (), capacity_for(size, 0)), [], []
+    batch = Batch(function, (), capacity_for(size, 0))
     for first in range(0, count, batch.capacity):
         ids = slice(first, first + batch.capacity)
-        thetas, points = solutions.estimates.theta[ids], np.zeros((batch.capacity, size))
+        thetas = solutions.estimates.theta[ids]
+        points = np.zeros((batch.capacity, size))
         points[: len(thetas)] = thetas
         value, jacobian = (
             np.asarray(a)[: len(thetas)]
             for a in batch.run(kernels.linearization, (), [points], np.arange(len(thetas)))
         )
-        values.append(
-            np.where(np.isnan(thetas[:, 0]).reshape(-1, *[1] * (value.ndim - 1)), np.nan, value)
-        )
-        roots.append(solutions.roots(jacobian.reshape(len(thetas), -1, size), ids))
-    return np.concatenate(values), np.concatenate(roots)
+        invalid = np.isnan(thetas[:, 0]).reshape(-1, *[1] * (value.ndim - 1))
+        yield ids, np.where(invalid, np.nan, value), jacobian.reshape(len(thetas), -1, size)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,16 +101,29 @@ def long_index(keys: pd.Index, inner: Sequence[Any], name: str) -> pd.MultiIndex
 
 
 def derive(solutions: Solutions, function: Callable[[Any], Any]) -> ManyDerived:
-    values, roots = linearized(solutions, traced := delta.traced(function, solutions.layout))
-    se = np.where(np.isfinite(values), delta.standard_errors(roots).reshape(values.shape), np.nan)
-    return ManyDerived(values, se, solutions, traced)
+    traced = delta.traced(function, solutions.layout)
+    estimates = []
+    errors = []
+    for ids, values, jacobians in linearized(solutions, traced):
+        se = delta.standard_errors(solutions.roots(jacobians, ids)).reshape(values.shape)
+        estimates.append(values)
+        errors.append(np.where(np.isfinite(values), se, np.nan))
+    return ManyDerived(np.concatenate(estimates), np.concatenate(errors), solutions, traced)
+
+
+def ratio_laws(solutions: Solutions) -> RatioLaw:
+    small_sample = solutions.covariance.small_sample
+    rank = solutions.estimates.rank
+    return ratio_law(solutions.cohort.template, solutions.nobs, rank, small_sample)
 
 
 def profiles(
     solutions: Solutions, positions: list[int], level: float, refusals: list[Error]
 ) -> Floats:
     """Fits by labels by the two ends."""
-    layout, estimates, reach = solutions.layout, solutions.estimates, critical_value(level)
+    layout = solutions.layout
+    estimates = solutions.estimates
+    reaches = np.broadcast_to(ratio_laws(solutions).reach(level), len(estimates))
     require_true_likelihood(solutions.cohort.template)
     labels = [layout.labels[position] for position in positions]
     limits = np.repeat(layout.entries_of_many(estimates.theta)[:, positions, None], 2, axis=2)
@@ -129,6 +143,7 @@ def profiles(
                 None,
             )
 
+        reach = reaches[slab.ids]
         wald = side * reach * se
         starts = own.theta + (own.basis @ row[..., None])[..., 0] * (wald / se**2)[:, None]
         return own.theta + np.where(

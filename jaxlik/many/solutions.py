@@ -1,7 +1,7 @@
 """Fits every member of a cohort: in bulk where that settles it, and otherwise one by one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from jaxlik.estimation.multistart import End
 from jaxlik.estimation.search import Options
 from jaxlik.estimation.settling import PASSES, settle
 from jaxlik.estimation.target import Target
-from jaxlik.inference.covariances import choose_covariance, read_clusters
+from jaxlik.inference.covariances import Choice, read_clusters, with_choice
 from jaxlik.many.cohort import Cohort
 from jaxlik.many.members import CHANGED
 from jaxlik.many.slabs import Slab, Slabs
@@ -39,8 +39,10 @@ class Solutions:
     nobs: Numbers
     loglik: Floats
     dropped: Numbers  # rows
-    covariance: tuple[str, str | None, bool] = ("observed", None, False)  # as `with_cov` takes it
-    bases: Floats | None = None  # under that covariance, if it is not the estimates' own
+    sample_size: Floats  # BIC's n
+    covariance: Choice = field(default_factory=Choice)
+    rebased: Estimates | None = None  # with that covariance's bases, if they are not the same
+    inflation: Numbers = 1.0  # of the covariance: one for all, or one for each
     dof: Numbers = np.inf
 
     @property
@@ -53,10 +55,10 @@ class Solutions:
 
     def roots(self, jacobians: Floats, ids: Any = slice(None)) -> Floats:
         """Of the covariances of some functions, in some of the fits."""
-        estimates = (
-            self.estimates if self.bases is None else replace(self.estimates, basis=self.bases)
-        )
-        return estimates.take(ids).roots(jacobians)
+        estimates = self.estimates if self.rebased is None else self.rebased
+        roots = estimates.take(ids).roots(jacobians)
+        roots *= np.sqrt(np.broadcast_to(self.inflation, len(estimates))[ids])[:, None, None]
+        return roots
 
     def refit(self, index: int) -> Solution:
         labels, count = self.layout.labels, len(self.estimates)
@@ -73,15 +75,8 @@ class Solutions:
             _require_unchanged(target.objective.expand(estimate.theta, False).value, estimate.value)
         target.seal()
         solution = Solution(target, estimate, self.options, start, (), (End(estimate, start),))
-        if self.bases is None:
-            return solution
-        kind, cluster, small_sample = self.covariance
-        return replace(
-            solution,
-            covariance=choose_covariance(
-                solution, kind, read_clusters(solution, cluster), small_sample
-            ),
-        )
+        clusters = read_clusters(solution, self.covariance.cluster)
+        return with_choice(solution, self.covariance._replace(cluster=clusters))
 
     def in_bulk(self, work: Callable[[Slab], Result], ids: Indices, what: str) -> Iterator[Result]:
         """The work's results on slabs of these members. Some members may be in none."""
@@ -144,6 +139,7 @@ def fit_all(
         np.zeros(count, int),
         np.full(count, np.nan),
         np.zeros(count, int),
+        np.zeros(count),
     )
     passes = PASSES if options.max_iter is None else min(options.max_iter, PASSES)
 
@@ -155,6 +151,7 @@ def fit_all(
         starts = solutions.starts[slab.ids] = layout.starts_of_many(entries)
         slots = np.flatnonzero(np.isfinite(starts).all(axis=1))
         ids, solutions.nobs[slab.ids] = slab.ids[slots], slab.nobs
+        solutions.sample_size[slab.ids] = slab.nobs
         solutions.dropped[slab.ids] = cohort.members.sizes[slab.ids] - slab.sizes
         if len(slots):
             found = settle(
@@ -193,6 +190,7 @@ def _fit_one(solutions: Solutions, index: int) -> None:
         return
     estimate = solutions.estimates[index] = solution.estimate
     solutions.starts[index], solutions.nobs[index] = solution.start, solution.problem.rows.nobs
+    solutions.sample_size[index] = solution.problem.sample_size
     solutions.dropped[index] = solutions.cohort.members.sizes[index] - len(
         solution.problem.rows.table
     )

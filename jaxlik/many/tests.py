@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,14 +17,14 @@ from jaxlik.inference.constrained import (
     are_suprema,
     raw_values,
     require_true_likelihood,
-    whitened_constraints,
 )
 from jaxlik.inference.hypotheses import Hypothesis
-from jaxlik.inference.outcome import tail_area
+from jaxlik.inference.outcome import reported, tail_area
 from jaxlik.inference.tests import METHODS, checked_hypothesis, rounding, run_test
+from jaxlik.inference.wald import wald_statistic
 from jaxlik.lazy import pd
 from jaxlik.likelihood.wiring import of_parameters
-from jaxlik.many.derived import linearized
+from jaxlik.many.derived import linearized, ratio_laws
 from jaxlik.many.slabs import Slab
 from jaxlik.many.solutions import Solutions
 
@@ -68,12 +68,12 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
     template, estimates, layout = solutions.cohort.template, solutions.estimates, solutions.layout
     hypothesis, at_limit = checked_hypothesis(template, given, method)
     statistic, df = np.full(len(estimates), np.nan), np.zeros(len(estimates), int)
-    left, dof = ~estimates.has(Status.INVALID), solutions.dof if method == "wald" else np.inf
+    left = ~estimates.has(Status.INVALID)
     if method == "lr":
         require_true_likelihood(template)
         left &= are_suprema(estimates)
     blocks = {layout.block_of(layout.labels[position]) for position in hypothesis.values or ()}
-    if method == "wald" and solutions.covariance[1] is None:
+    if method == "wald" and solutions.covariance.cluster is None:
         statistic, df = _wald(solutions, hypothesis)
         left[:] = False
     elif (
@@ -91,8 +91,13 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
                 False,
             )
     statistic[df <= 0] = np.nan  # the data do not identify what is tested
+    dof = solutions.dof
+    if method == "lr":
+        law = ratio_laws(solutions)
+        statistic = law.rescaled(statistic)
+        dof = law.dof
     pvalue = tail_area(statistic, df, dof)
-    statistic = np.where(np.isinf(dof), statistic, statistic / np.maximum(df, 1))
+    statistic = reported(statistic, df, dof)
     for index, result in solutions.one_by_one(
         lambda s: run_test(s, given, method), np.flatnonzero(left), "Testing", refusals
     ):
@@ -104,18 +109,24 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
 
 def _wald(solutions: Solutions, hypothesis: Hypothesis) -> tuple[Floats, Numbers]:
     function = of_parameters("The hypothesis", hypothesis.function, solutions.layout, jnp.ravel)
-    gaps, roots = linearized(solutions, function)
-    usable = (
-        np.isfinite(roots).all(axis=(1, 2))
-        & np.isfinite(gaps).all(axis=1)
-        & np.all(roots.any(axis=2), axis=1)
-    )
-    statistic, df = np.full(len(gaps), np.nan), np.zeros(len(gaps), int)
-    whitening, kept = whitened_constraints(roots[usable])
-    statistic[usable], df[usable] = (
-        ((whitening @ gaps[usable, :, None]) ** 2).sum(axis=(1, 2)),
-        kept.sum(axis=1),
-    )
+    estimates = solutions.estimates
+    robust = solutions.covariance.kind == "sandwich"
+    statistic = np.full(len(estimates), np.nan)
+    df = np.zeros(len(estimates), int)
+    for part, gaps, jacobians in linearized(solutions, function):
+        roots = (
+            estimates.take(part).roots(jacobians) if robust else solutions.roots(jacobians, part)
+        )
+        usable = (
+            np.isfinite(roots).all(axis=(1, 2))
+            & np.isfinite(gaps).all(axis=1)
+            & np.all(roots.any(axis=2), axis=1)
+        )
+        ids = part.start + np.flatnonzero(usable)
+        sandwich = partial(solutions.roots, ids=ids) if robust else None
+        statistic[ids], df[ids] = wald_statistic(
+            gaps[usable], jacobians[usable], roots[usable], sandwich
+        )
     return statistic, df
 
 
