@@ -12,6 +12,7 @@ import scipy.sparse
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
 from jaxlik.data.formula import Formula, Term, parse, spell_out_dot
+from jaxlik.data.names import Name
 from jaxlik.data.rows import Absent, CountedRows
 from jaxlik.errors import Error, ModelError, listing
 from jaxlik.estimation.definition import Definition, LatentValues
@@ -155,7 +156,10 @@ def _linear(formula: str, link: str, offset: str | None, main: bool) -> Linear:
 
 def _design(record: dict[str, Any]) -> Design:
     formula = Formula(
-        tuple(Term(factors, frozenset(quoted)) for factors, quoted in record["terms"]),
+        tuple(
+            Term(tuple(Name(f) if f in quoted else f for f in factors), frozenset(quoted))
+            for factors, quoted in record["terms"]
+        ),
         record["offsets"],
         record["absorbed"],
     )

@@ -161,7 +161,7 @@ def changed(frame, name, row, value):
         (lambda f: f.assign(race="white"), "'race' has the one level"),
         (lambda f: arrays(f) | {"age": f.age.to_numpy()[1:]}, "189 rows and 'age' has 188"),
         (
-            lambda f: arrays(f) | {"age": np.ma.masked_equal(f.age, 33)},
+            lambda f: arrays(f) | {"age": np.ma.masked_equal(f.age.to_numpy(), 33)},
             "'age' has no value in row 1",
         ),
         (lambda f: dict(f) | {"age": f.age[::-1]}, "different pandas indexes"),

@@ -124,7 +124,7 @@ def test_a_file_cannot_run_code(place, line, tmp_path):
         "(lambda: 1)()",
         "I([v for v in x])",
         "scale(x, _state=x)",
-        "scale(g == '\"]')",
+        "I(x[print])",
         "I(f'{x}')",
     ],
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import numbers
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -64,6 +65,10 @@ def read_column(name: str, values: Any) -> Column:
         return values
     if scipy.sparse.issparse(values):
         raise DataError(f"Column {name!r} is a sparse matrix. Pass its .toarray(), or a factor.")
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(
+        values, arrow.Array | arrow.ChunkedArray
+    ):
+        return from_arrow(name, values)
     if isinstance(values, pd.DataFrame):
         values = values.to_numpy()
     elif isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -109,11 +114,6 @@ def _with_gaps(name: str, floats: Numbers, distinct: Callable[[], int]) -> Numbe
 def _from_narwhals(name: str, series: Any) -> Column:
     if series.dtype.is_integer() and series.null_count():
         return _with_gaps(name, series.to_numpy(), lambda: series.drop_nulls().n_unique())
-    if series.implementation.is_pyarrow():
-        column = _from_pandas(name, series.to_native().to_pandas())
-        # Unless it is marked as ordered, a dictionary lists its values as it met them.
-        ordered = getattr(series.to_native().type, "ordered", True)
-        return column if ordered else _sorted(name, column)
     if series.dtype == nw.Enum:
         return _from_pandas(
             name,
@@ -128,9 +128,35 @@ def _from_narwhals(name: str, series: Any) -> Column:
     return read_column(name, series.to_numpy())
 
 
-def _sorted(name: str, factor: Factor) -> Factor:
-    values = pd.Categorical.from_codes(factor.codes, factor.levels)
-    return _from_pandas(name, pd.Series(values.reorder_categories(sorted(values.categories))))
+def from_arrow(name: str, array: Any, in_order: bool = False) -> Column:
+    """`in_order` says that a dictionary's order was chosen, even if it is not marked as ordered."""
+    import pyarrow as pa
+
+    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        chunks = [chunk for chunk in array.chunks if len(chunk)] or [pa.array([], kind)]
+        if all(chunk.dictionary.equals(chunks[0].dictionary) for chunk in chunks[1:]):
+            indices = pa.concat_arrays([chunk.indices for chunk in chunks])
+            return _from_dictionary(indices, chunks[0].dictionary, kind.ordered, in_order)
+        parts = [_from_dictionary(c.indices, c.dictionary, kind.ordered, in_order) for c in chunks]
+        return joined(name, parts)
+    if pa.types.is_fixed_size_list(kind) and not array.null_count:
+        values = from_arrow(name, array.combine_chunks().flatten())
+        if not isinstance(values, Factor):
+            return values.reshape(len(array), kind.list_size)
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not array.null_count):
+        return array.to_numpy()
+    if pa.types.is_integer(kind):
+        return _with_gaps(name, array.to_numpy(), lambda: len(array.drop_null().unique()))
+    return _from_pandas(name, array.to_pandas())
+
+
+def _from_dictionary(indices: Any, dictionary: Any, ordered: bool, in_order: bool) -> Factor:
+    # Unless its order was chosen, a dictionary lists its values as it met them.
+    recode, levels = pd.factorize(dictionary.to_pandas(), sort=not (ordered or in_order))
+    codes = np.append(recode, -1)[indices.cast("int64").fill_null(-1).to_numpy()]
+    return replace(_factor(codes, list(levels), declared=True), ranked=ordered)
 
 
 def _from_pandas(name: str, series: pd.Series) -> Column:
@@ -138,6 +164,8 @@ def _from_pandas(name: str, series: pd.Series) -> Column:
     if isinstance(dtype, pd.CategoricalDtype):
         factor = _factor(series.cat.codes.to_numpy(), list(dtype.categories), declared=True)
         return replace(factor, ranked=bool(dtype.ordered))
+    if isinstance(dtype, pd.ArrowDtype):
+        return from_arrow(name, series.array.__arrow_array__())
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype) or not series.hasnans:
             return series.to_numpy()

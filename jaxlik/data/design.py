@@ -1,6 +1,7 @@
 """A formula's design matrix, kept in pieces so that no dummy column or copy is needed."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
@@ -15,10 +16,11 @@ from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
 from jaxlik.data.formula import Formula, Term, full_rank_parts
+from jaxlik.data.names import quoted_label
 from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_doubtful_text
-from jaxlik.errors import DataError, ModelError, unknown
+from jaxlik.errors import DataError, ModelError, listing
 
 # Pieces that suit these rows, one dense piece, or pieces that are the same for any rows
 Storage = Literal["fitting", "dense", "uniform"]
@@ -90,13 +92,8 @@ class _Coding:
 
 def columns_of(formula: Formula, table: Table) -> list[str]:
     """The table's columns that a formula reads."""
-    names = []
-    for term in formula.terms:
-        for factor in term.factors:
-            if factor in term.quoted and factor not in table.names:
-                raise DataError(unknown("column", factor, table.names))
-            names += columns_read(factor, table)
-    return names + [name for offset in formula.offsets for name in columns_read(offset, table)]
+    factors = [factor for term in formula.terms for factor in term.factors]
+    return [name for each in (*factors, *formula.offsets) for name in columns_read(each, table)]
 
 
 def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
@@ -116,6 +113,11 @@ def build_design(
     expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
     factors = {e: _checked(e, evaluate(e, table, state), table) for e in expressions}
     if like is not None:
+        if unlearned := state.keys() - like.state.keys():
+            raise ModelError(
+                f"The fit does not hold the constants of {listing(sorted(unlearned))}, and these "
+                "rows would give other ones. Fit again."
+            )
         factors = {e: _as_before(e, factor, like.factors.get(e)) for e, factor in factors.items()}
     coded = {e: f.values for e, f in factors.items() if isinstance(f.values, Factor)}
     names: list[str] = []
@@ -139,7 +141,19 @@ def build_design(
             names += [":".join(reversed(each)) or "Intercept" for each in combinations]
         terms[term.name] = range(first, len(names))
     pieces = _pieces(products, len(table), len(names), storage)
-    return Design(formula, tuple(names), terms, pieces, coded, contrasts, state)
+    labels = _told_apart(names, formula, terms)
+    return Design(formula, labels, terms, pieces, coded, contrasts, state)
+
+
+def _told_apart(names: list[str], formula: Formula, terms: dict[str, range]) -> tuple[str, ...]:
+    """A column that is named like another's label, such as `g[T.b]`, is labelled in quotes."""
+    if len(set(names)) < len(names):
+        counts = Counter(names)
+        for term in formula.terms:
+            for at in terms[term.name]:
+                if names[at] in term.quoted and counts[names[at]] > 1:
+                    names[at] = str(quoted_label(names[at]))
+    return tuple(names)
 
 
 def _checked(expression: str, result: Evaluated, table: Table) -> Evaluated:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import ast
-import re
+import builtins
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Column, Factor, as_factor, read_column
+from jaxlik.data.names import Code, Name, Number, in_backticks
+from jaxlik.data.operations import MATHEMATICS, compute, is_closed
+from jaxlik.data.syntax import CODERS, LEARNING, Expression, parse_expression
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, Error, ModelError, listing, unknown
 from jaxlik.lazy import pd
-
-_NUMPY_FUNCTIONS = ("sqrt", "abs", "log1p", "expm1", "sin", "cos", "tan", "floor", "ceil", "pi")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,54 +31,40 @@ class Evaluated:
     contrasts: Any = None
 
 
-@lru_cache(maxsize=1024)
-def parse_expression(expression: str) -> tuple[str, dict[str, str]]:
-    """Plain Python source, and the name that each of its variables stands for."""
-    from formulaic.utils.code import sanitize_variable_names
-
-    quoted: dict[str, str] = {}
-    try:
-        source = sanitize_variable_names(expression, {}, quoted, template="_quoted_{}")
-        tree = ast.parse(source, mode="eval")
-    except SyntaxError:
-        raise ModelError(
-            f"{expression!r} is neither a column nor a Python expression. Inside an "
-            "expression, put `backticks` around a name that has spaces or dots."
-        ) from None
-
-    class Unquote(ast.NodeTransformer):
-        def visit_Call(self, node: ast.Call) -> ast.AST:
-            match node:
-                case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
-                    quoted[alias := f"_quoted_{len(quoted)}_"] = name
-                    return ast.Name(alias)
-            return self.generic_visit(node)
-
-    tree = Unquote().visit(tree)
-    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    functions = {node.id for node in called if isinstance(node, ast.Name)}
-    variables = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and node not in called:
-            name = quoted.get(node.id, node.id)
-            if node.id in functions:  # a column called C, in C(C)
-                node.id = f"_column_{name}"
-            variables[node.id] = name
-    return ast.unparse(tree), variables
+def is_column(expression: str, table: Table) -> bool:
+    """Whether the text names a column. If it could be computed too, its type says which it is."""
+    if isinstance(expression, Name) or expression in table.computed:
+        return True
+    if isinstance(expression, Number) or not table.is_name(expression):
+        return False
+    if isinstance(expression, Code):
+        with suppress(ModelError):
+            parsed = parse_expression(expression)
+            names = [name for spelled, name in parsed.variables.items() if spelled != "pi"]
+            known = all(name in _functions() for name in parsed.functions.values())
+            return not (names and known and all(map(table.is_name, names)))
+    return True
 
 
 def columns_read(expression: str, table: Table) -> list[str]:
-    if expression in table.names:
+    if is_column(expression, table):
         return [expression]
-    return [name for name in parse_expression(expression)[1].values() if name in table.names]
+    return [name for name in parse_expression(expression).variables.values() if table.is_name(name)]
 
 
 def evaluate(
     expression: str, table: Table, state: MutableMapping[str, Any] | None = None
 ) -> Evaluated:
     """`state` collects what transforms such as `scale` and `bs` learn from the data."""
-    if expression in table.names:
+    if is_column(expression, table):
         return Evaluated(table[expression])
+    parsed = parse_expression(expression)
+    if parsed.column is not None and table.is_name(parsed.column):
+        return Evaluated(table[parsed.column])
+    for variable, attribute in parsed.attributes:
+        if table.is_name(name := f"{variable}.{attribute}"):
+            raise ModelError(f"In {expression!r}, write the column {name} as {in_backticks(name)}.")
+    state = {} if state is None else state
     try:
         try:
             result = _run(expression, table, state, booleans=False)
@@ -86,9 +73,10 @@ def evaluate(
     except Error:
         raise
     except NameError as error:
-        name = parse_expression(expression)[1].get(error.name or "", error.name)
-        if name not in parse_expression(expression)[1].values():
+        if error.name in parsed.functions:
+            name = parsed.functions[str(error.name)]
             raise ModelError(f"Formulas have no function {name!r}; NumPy is there as np.") from None
+        name = parsed.variables.get(error.name or "", str(error.name))
         raise DataError(unknown("column", name, table.names)) from None
     except Exception as error:
         text = [n for n in columns_read(expression, table) if isinstance(table[n], Factor)]
@@ -103,32 +91,59 @@ def evaluate(
     return result
 
 
-def _run(
-    expression: str, table: Table, state: MutableMapping[str, Any] | None, booleans: bool
-) -> Evaluated:
+@cache
+def _functions() -> dict[str, Any]:
     from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.cast import as_columns
-    from formulaic.utils.stateful_transforms import stateful_eval
 
-    def categorical(values: Any, contrasts: Any = None, *, levels: Any = None) -> Evaluated:
-        factor = as_factor(read_column(expression, values))
-        if levels is not None:
-            factor = factor.with_levels(tuple(levels), f"The levels in {expression!r}")
-        return Evaluated(factor, contrasts=contrasts)
+    # formulaic's exp10 is x ** 10, and its Q needs formulaic's own evaluator.
+    functions = {name: f for name, f in TRANSFORMS.items() if name not in ("exp10", "Q")}
+    functions |= {name: getattr(np, name) for name in MATHEMATICS}
+    return functions | {"offset": functions["I"], "factor": functions["C"]}
 
-    source, variables = parse_expression(expression)
-    scope = TRANSFORMS | {name: getattr(np, name) for name in _NUMPY_FUNCTIONS}
-    scope |= {"C": categorical, "factor": categorical, "offset": TRANSFORMS["I"]}
-    for variable, name in variables.items():
-        if name in table.names:
-            only_coded = re.match(rf"C\({variable}[,)]", source) is not None
+
+def _categorical(expression: str, values: Any, contrasts: Any = None, *, levels: Any = None) -> Any:
+    factor = as_factor(read_column(expression, values))
+    if levels is not None:
+        factor = factor.with_levels(tuple(levels), f"The levels in {expression!r}")
+    return Evaluated(factor, contrasts=contrasts)
+
+
+def _scope(
+    parsed: Expression, table: Table, state: MutableMapping[str, Any], booleans: bool
+) -> dict[str, Any]:
+    """A name that means nothing is left out, and raises when it is reached."""
+    functions = _functions() if is_closed(parsed) else vars(builtins) | _functions()
+    scope: dict[str, Any] = {"pi": np.pi}
+    for spelled, name in parsed.functions.items():
+        if name in CODERS:
+            scope[spelled] = partial(_categorical, parsed.text)
+        elif name in LEARNING:
+            own = state.setdefault(spelled.removesuffix("()"), {})
+            scope[spelled] = partial(functions[name], _state=own)
+        elif name in functions:
+            scope[spelled] = functions[name]
+    with_methods = {variable for variable, _ in parsed.attributes}
+    for spelled, name in parsed.variables.items():
+        if table.is_name(name):
+            only_coded = spelled in parsed.only_coded
             column = table[name]
             # `status == 2` would be false in every row of text. A method may be converting it.
-            if isinstance(column, Factor) and not only_coded and f"{variable}." not in source:
+            if isinstance(column, Factor) and not only_coded and spelled not in with_methods:
                 refuse_doubtful_text(name, column.used())
-            scope[variable] = _operand(column, only_coded, booleans)
+            scope[spelled] = _operand(column, only_coded, booleans)
+        elif spelled in functions and spelled not in LEARNING and not is_closed(parsed):
+            scope[spelled] = functions[spelled]  # as in x.map(log)
+    return scope
+
+
+def _run(
+    expression: str, table: Table, state: MutableMapping[str, Any], booleans: bool
+) -> Evaluated:
+    from formulaic.utils.cast import as_columns
+
+    parsed = parse_expression(expression)
     with np.errstate(all="ignore"):  # the caller names the row of any value that is not finite
-        result = stateful_eval(source, scope, None, state, None)
+        result = compute(parsed, _scope(parsed, table, state, booleans))
     if isinstance(result, Evaluated):
         return result
     if np.ndim(result) == 0 and not isinstance(result, dict):
@@ -154,7 +169,7 @@ def refuse_reading_other_rows(
     expression: str, table: Table, state: Mapping[str, Any], doubt: str
 ) -> None:
     """A lag or a rank shows itself when some of the rows, in another order, give other values."""
-    if expression in table.names or len(table) < 4:
+    if is_column(expression, table) or len(table) < 4:
         return
     table = table.take(np.arange(min(len(table), 1000)))
     picks = np.random.default_rng(0).permutation(len(table))[: len(table) * 3 // 4]

@@ -1,13 +1,26 @@
 """Parses formulas with formulaic, which is imported on first use."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from jaxlik.data.names import (
+    LETTER,
+    Code,
+    Name,
+    in_backticks,
+    masked,
+    name_or_code,
+    quoted,
+    quoted_label,
+)
+from jaxlik.data.syntax import parse_expression
 from jaxlik.errors import ModelError
 
-_QUOTED = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"")
+_WORD_CHARACTER = re.compile(rf"{LETTER}|\.")
+_LONE_DOT = re.compile(rf"(?<![.)\]])(?<!{LETTER})\.(?!{LETTER}|\.)")
 _STATISTIC = re.compile(
     r"\b(nan)?(mean|average|median|std|var|sum|min|max|ptp|quantile|percentile|rank|cumsum|len)\("
 )
@@ -37,13 +50,9 @@ class Formula:
         return Formula(tuple(term for term in self.terms if term.factors), self.offsets, True)
 
 
-def _masked(formula: str) -> str:
-    return _QUOTED.sub(lambda match: "_" * len(match[0]), formula)
-
-
 def split(formula: str) -> tuple[str, str]:
     """The text on each side of the tilde. The left is empty if there is no response."""
-    tilde = _masked(formula).find("~")
+    tilde = masked(formula).find("~")
     return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
 
 
@@ -52,15 +61,21 @@ def response_of(formula: str) -> str:
     left = split(formula)[0] if isinstance(formula, str) else ""
     if not left:
         raise ModelError(f"The formula {formula!r} needs a response, as in 'y ~ x'.")
-    return left[1:-1] if re.fullmatch("`[^`]*`", left) else left
+    response = name_or_code(left)
+    # A built-in's density has its other columns under such names as "(trials)".
+    reserved = isinstance(response, Name) and re.fullmatch(r"\(.*\)", response, re.DOTALL)
+    return quoted_label(response) if reserved else response
 
 
 def split_random(right: str) -> tuple[str, list[tuple[str, str, bool]]]:
     """A right-hand side without its random terms; and each one's terms, group, and whether `||`."""
-    found, masked = list[tuple[str, str, bool]](), _masked(right)
-    while (flat := re.sub(r"(?<=[\w.\]])\([^()]*\)", lambda m: "_" * len(m[0]), masked)) != masked:
-        masked = flat
-    for match in reversed(list(re.finditer(r"\+?\s*\(([^()|]*)(\|\|?)([^()|]*)\)", masked))):
+    found: list[tuple[str, str, bool]] = []
+    syntax = masked(right)
+    # Calls and braces are blanked from the inside out, since a bar in them is Python's.
+    inner = re.compile(rf"(?:(?<={LETTER})|(?<=[.\]]))\([^()]*\)|\{{[^{{}}]*\}}")
+    while (flat := inner.sub(lambda match: "_" * len(match[0]), syntax)) != syntax:
+        syntax = flat
+    for match in reversed(list(re.finditer(r"\+?\s*\(([^()|]*)(\|\|?)([^()|]*)\)", syntax))):
         terms, by = (right[slice(*match.span(k))].strip() for k in (1, 3))
         found.insert(0, (terms, by, match[2] == "||"))
         right = right[: match.start()] + right[match.end() :]
@@ -69,10 +84,26 @@ def split_random(right: str) -> tuple[str, list[tuple[str, str, bool]]]:
 
 def spell_out_dot(right: str, columns: list[str]) -> str:
     """Replace a lone `.` by these columns."""
-    everything = " + ".join(f"`{name}`" for name in columns) or "1"
-    for match in reversed(list(re.finditer(r"(?<![\w.)\]])\.(?![\w.])", _masked(right)))):
+    for match in reversed(list(_LONE_DOT.finditer(masked(right)))):
+        everything = " + ".join(map(in_backticks, columns)) or "1"
         right = f"{right[: match.start()]}({everything}){right[match.end() :]}"
     return right
+
+
+def spelled(formula: Formula) -> str:
+    """Text that parses to this formula."""
+
+    def factor(text: str, term: Term) -> str:
+        if text in term.quoted:
+            return quoted(text)
+        is_call = re.fullmatch(r"[\w.]+#", _outside_calls(masked(text)))
+        return text if is_call else f"{{{text}}}"
+
+    terms = [":".join(factor(f, t) for f in t.factors) for t in formula.terms if t.factors]
+    terms += formula.offsets
+    if formula.absorbed or Term(()) in formula.terms:
+        return " + ".join(terms) or "1"
+    return " + ".join(["0", *terms])
 
 
 @lru_cache(maxsize=256)
@@ -82,47 +113,115 @@ def parse(formula: str) -> Formula:
     left, right = split(formula)
     if left:
         raise ModelError(f"{formula!r} has a response, but only a right-hand side belongs here.")
-    if re.search(r"(?<!\w)\([^()]*\|[^()]*\)", _masked(right)):
-        raise ModelError(
-            f"{formula!r} has a random effect, which only the main formula of jl.glm takes. In "
-            "your own density, use jl.random."
-        )
+    factors: dict[str, str] = {}
     try:
-        parsed: Any = formulaic.Formula(right)
+        algebra, factors = _with_stand_ins(right)
+        if re.search(r"\([^()]*\|[^()]*\)", algebra):
+            raise ModelError(
+                f"{formula!r} has a random effect, which only the main formula of jl.glm takes. "
+                "In your own density, use jl.random."
+            )
+        parsed: Any = formulaic.Formula(algebra)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
+        reason = re.sub(r"v\d+", lambda v: factors.get(v[0], v[0]), str(error).splitlines()[0])
         raise ModelError(f"Cannot read the formula {formula!r}: {reason}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ModelError(f"The formula {formula!r} has several parts; give each parameter its own.")
-    if re.search(r"\w\s*(\^|\*\*)\s*\d", _outside_calls(_masked(right))):
+    if re.search(r"\w\s*(\^|\*\*)\s*\d", algebra):
         raise ModelError(
             f"In {formula!r}, a power of one variable is just that variable. Write I(x ** 2)."
         )
-    if re.search(r"-\s*offset\(", _masked(right)):
+    if any(_is_offset(factors[alias]) for alias in re.findall(r"-\s*(v\d+)", algebra)):
         raise ModelError(f"In {formula!r}, a minus removes a term. Write + offset(-x).")
-    terms: list[Term] = []
+    products: list[tuple[str, ...]] = []
     offsets: list[str] = []
     for term in parsed:
-        kinds = {factor.expr: factor.eval_method.value for factor in term.factors}
-        if list(kinds) == ["1"]:
-            terms.append(Term(()))
-        elif "literal" in kinds.values():
-            raise ModelError(f"The term {str(term)!r} has a constant. Write it as I(2 * x).")
-        elif any(expression.startswith("offset(") for expression in kinds):
-            if len(kinds) > 1:
-                raise ModelError(f"An offset cannot be part of the interaction {str(term)!r}.")
-            offsets.extend(kinds)
+        aliases = [factor.expr for factor in term.factors]
+        product = tuple(factors.get(alias, alias) for alias in aliases)
+        if aliases == ["1"]:
+            products.append(())
+        elif not all(alias in factors for alias in aliases):
+            raise ModelError(
+                f"The term {':'.join(product)!r} has a constant. Write it as I(2 * x) or, if a "
+                "column has that name, in `backticks`."
+            )
+        elif any(map(_is_offset, product)):
+            if len(product) > 1:
+                raise ModelError(
+                    f"An offset cannot be part of the interaction {':'.join(product)!r}."
+                )
+            offsets.extend(product)
         else:
-            names = frozenset(name for name, kind in kinds.items() if kind == "lookup")
-            terms.append(Term(tuple(kinds), names))
-    return Formula(tuple(terms), tuple(offsets))
+            products.append(product)
+    return Formula(_told_apart(products), tuple(offsets))
+
+
+def _with_stand_ins(right: str) -> tuple[str, dict[str, str]]:
+    """The text with v0, v1, ... for its factors, so that formulaic sees none of their names."""
+    from formulaic.parser.algos.tokenize import tokenize
+
+    syntax = masked(right)
+    if "`" in syntax:
+        raise SyntaxError("A backtick is not closed.")
+    aliases: dict[tuple[bool, str], str] = {}
+    factors: dict[str, str] = {}
+    parts = []
+    done = 0
+    tokens: Any = tokenize(syntax, word_chars=_WORD_CHARACTER)
+    for token in tokens:
+        if token.kind.value not in ("name", "python"):
+            continue
+        in_braces = syntax[token.source_start] == "{"
+        start = token.source_start + in_braces
+        end = start + len(token.token)
+        factor, column = _factor(right[start:end], token.kind.value == "python")
+        identity = (column is None, factor if column is None else column)
+        alias = aliases.setdefault(identity, f"v{len(aliases)}")
+        factors.setdefault(alias, factor)
+        parts += [syntax[done : start - in_braces], f" {alias} "]
+        done = end + in_braces
+    return "".join([*parts, syntax[done:]]), factors
+
+
+def _factor(text: str, is_python: bool) -> tuple[str, str | None]:
+    """The factor, and the name of its column if it is just that, however it was spelled."""
+    if not is_python:
+        name = name_or_code(text)
+        if not isinstance(name, Name):
+            raise SyntaxError(f"{text} is no name. Put a column's whole name in `backticks`.")
+        return name, name
+    parsed = parse_expression(text)
+    if parsed.column is not None and isinstance(name_or_code(parsed.text), Name):
+        return Name(parsed.column), parsed.column
+    return Code(parsed.text), parsed.column
+
+
+def _is_offset(factor: str) -> bool:
+    return isinstance(factor, Code) and factor.startswith("offset(")
+
+
+def _told_apart(products: Sequence[tuple[str, ...]]) -> tuple[Term, ...]:
+    """Terms and factors go by their text, so a column named like another one is put in quotes."""
+    factors = [factor for product in products for factor in product]
+    taken = {"Intercept", *(factor for factor in factors if isinstance(factor, Code))}
+    alike = len({":".join(product) for product in products}) < len(products)
+    labels = {}
+    for name in sorted({factor for factor in factors if isinstance(factor, Name)}, key=len):
+        if name in taken or (alike and ":" in name):
+            labels[name] = quoted_label(name)
+            taken.add(labels[name])
+    terms = []
+    for product in products:
+        own = tuple(labels.get(f, f) if isinstance(f, Name) else f for f in product)
+        terms.append(Term(own, frozenset(f for f in own if isinstance(f, Name))))
+    return tuple(terms)
 
 
 def refuse_column_statistics(formula: Formula) -> None:
     """On other rows, a mean or a rank would be another one, and the coefficients wrong for it."""
     for term in formula.terms:
         for factor in set(term.factors) - term.quoted:
-            if _STATISTIC.search(_masked(factor)):
+            if _STATISTIC.search(masked(factor)):
                 raise ModelError(
                     f"{factor!r} depends on the whole column, so it changes with the data. Use "
                     "center(x) or scale(x), which remember their values, or make it a column."
@@ -132,9 +231,8 @@ def refuse_column_statistics(formula: Formula) -> None:
 def refuse_statistics_across_fits(
     expression: str, doubt: str = "could be one fit's or all of theirs"
 ) -> None:
-    if _STATISTIC.search(text := _masked(expression)) or re.search(
-        r"\b(scale|center|standardize)\(", text
-    ):
+    text = masked(expression)
+    if _STATISTIC.search(text) or re.search(r"\b(scale|center|standardize)\(", text):
         raise ModelError(
             f"{expression!r} depends on a whole column, which {doubt}. Compute it beforehand."
         )

@@ -1,12 +1,14 @@
-"""Keeps a dict's columns as they were, for a fit that asks for one later, such as a cluster."""
+"""Keeps the user's columns as they were, for a fit that asks for one later, such as a cluster."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlik.data.columns import Column, Factor
@@ -14,33 +16,49 @@ from jaxlik.errors import DataError
 from jaxlik.lazy import pd
 
 SMALL = 100_000  # cells; copying fewer costs next to nothing
-_MOST_COPIED = 20 * SMALL
+MOST_COPIED = 20 * SMALL
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_STRIDE = 1009  # a prime, so that no period of the data is likely to match it
 
 
-def guarded(data: dict[Any, Any]) -> dict[str, Callable[[], Any]]:
-    """For each column, a function that returns it unchanged or raises."""
+def guarded(data: Mapping[str, Any]) -> dict[str, Callable[[], Any]]:
+    """For each column, a function that returns it as it is now, or raises."""
     columns: dict[str, Callable[[], Any]] = {}
     copied = 0
-    for key, values in data.items():
+    for name, values in data.items():
         mark = None
-        if isinstance(values, list) or getattr(values, "ndim", None) == 1:
-            if len(values) < SMALL and (copied := copied + len(values)) < _MOST_COPIED:
-                values = copy.copy(values)
-            elif isinstance(values, np.ndarray):
+        if isinstance(values, list) or _is_vector(values):
+            copied += len(values)
+            if _has_fixed_cells(values) and (len(values) >= SMALL or copied >= MOST_COPIED):
                 mark = _fingerprint(values)
-        columns[str(key)] = partial(_unchanged, key, values, mark)
+            else:
+                values = copy.copy(values)
+        columns[name] = partial(_unchanged, name, values, mark)
     return columns
 
 
-def _fingerprint(values: np.ndarray) -> tuple[Any, ...]:
-    """A sample shows a reordering, and a sum of the bits shows a changed entry."""
-    sample = values[:: len(values) // 1000 + 1].tobytes()
-    plain = values.dtype.kind in "biuf" and values.itemsize in (1, 2, 4, 8)
-    return sample, plain and int(np.asarray(values).view(f"u{values.itemsize}").sum())
+def _is_vector(values: Any) -> bool:
+    """And one that can be changed in place, which JAX's cannot."""
+    shape = () if isinstance(values, jax.Array) else getattr(values, "shape", ())
+    return len(shape) == 1 or shape[1:] == (1,)
 
 
-def _unchanged(name: Any, values: Any, mark: tuple[Any, ...] | None) -> Any:
+def _has_fixed_cells(values: Any) -> bool:
+    dtype = getattr(values, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind != "O"
+
+
+def _fingerprint(values: Any) -> bytes:
+    """A sample shows a reordering, and interleaved sums of the bits show a change or a swap."""
+    cells = np.asarray(values).reshape(-1, 1)
+    bits = cells.view(f"u{math.gcd(cells.itemsize, 8)}")
+    whole = len(bits) - len(bits) % _STRIDE
+    sums = bits[:whole].reshape(-1, _STRIDE, bits.shape[1]).sum(axis=0)
+    sample = bits[:: len(bits) // 1000 + 1]
+    return sums.tobytes() + bits[whole:].tobytes() + sample.tobytes()
+
+
+def _unchanged(name: str, values: Any, mark: bytes | None) -> Any:
     if mark is not None and _fingerprint(values) != mark:
         raise DataError(f"Column {name!r} has been changed since this fit was made. Fit again.")
     return values

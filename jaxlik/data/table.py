@@ -3,27 +3,57 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxlik import device
 from jaxlik.arrays import Indices, Mask, Numbers
+from jaxlik.data.arrow import PandasSchema, unnamed_index
 from jaxlik.data.columns import Column, Factor, missing_rows, read_column
-from jaxlik.data.snapshots import SMALL, guarded
+from jaxlik.data.names import Code
+from jaxlik.data.snapshots import MOST_COPIED, SMALL, guarded
 from jaxlik.data.threads import all_finite
 from jaxlik.errors import DataError, unknown
 from jaxlik.lazy import nw, pd
+
+
+class _Namesakes:
+    """Stands for several columns with one name, which is an error only if that name is read."""
+
+    ndim = 0
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+
+def _fetch_kept(
+    kept: Mapping[str, Callable[[], Any]], fetch: Callable[[str], Any], name: str
+) -> Any:
+    return kept[name]() if name in kept else fetch(name)
 
 
 class Origin:
     """The user's columns, each converted at most once."""
 
     def __init__(
-        self, names: Iterable[str], fetch: Callable[[str], Any], index: pd.Index | None = None
+        self,
+        names: Iterable[str],
+        fetch: Callable[[str], Any],
+        index: pd.Index | None = None,
+        *,
+        editable: bool = False,
+        stored_index: frozenset[str] = frozenset(),
     ) -> None:
-        self.names, self.fetch, self.index = dict.fromkeys(names), fetch, index
+        """If `editable`, the caller can still change what `fetch` returns."""
+        self.names = dict.fromkeys(names)
+        self.fetch = fetch
+        self.index = index
+        self.stored_index = stored_index  # columns that label the rows, and are not variables
+        self._editable = editable
         self.lends = False  # whether a column that was read is still the caller's to change
         self._sealed = False
         self._columns: dict[str, Column] = {}
@@ -31,7 +61,7 @@ class Origin:
 
     def __len__(self) -> int:
         for name in self.names:
-            if self._first is None and not _is_scalar(self.fetch(name)):
+            if self._first is None and not is_scalar(self.fetch(name)):
                 self._first = name, self.fetch(name)
         return 1 if self._first is None else len(self._first[1])
 
@@ -42,7 +72,9 @@ class Origin:
 
     def convert(self, name: str, values: Any) -> Column:
         """A column for these rows."""
-        if _is_scalar(values):
+        if isinstance(values, _Namesakes):
+            raise DataError(f"{values.count} columns are named {name!r}. Rename them.")
+        if is_scalar(values):
             return read_column(name, [values])[np.zeros(len(self), int)]
         column = read_column(name, values)
         first_name, first = self._first = self._first or (name, values)
@@ -64,16 +96,26 @@ class Origin:
         return column if lent else column.copy()
 
     def seal(self) -> None:
-        """Copy the vectors read from now on: a change in them would not show in the likelihood."""
+        """Guard the columns not yet read: a change in them would not show in the likelihood."""
         self._sealed = True
+        if self._editable:
+            self._editable = False
+            unread = [name for name in self.names if name not in self._columns]
+            kept = guarded({name: self.fetch(name) for name in unread})
+            self.fetch = partial(_fetch_kept, kept, self.fetch)
+
+    @property
+    def variables(self) -> list[str]:
+        """What a dot in a formula can stand for."""
+        return [name for name in self.names if name not in self.stored_index]
 
     def empty(self, candidates: Mask) -> Mask:
         """Which of these rows have no value in any column, read by the model or not."""
         empty = candidates.copy()
-        for name in self.names:
+        for name in self.variables:
             if not empty.any():
                 break
-            if _is_scalar(values := self.fetch(name)) or len(values) != len(empty):
+            if is_scalar(values := self.fetch(name)) or len(values) != len(empty):
                 continue
             if isinstance(values, Factor):
                 empty &= values.codes < 0
@@ -93,6 +135,8 @@ class Table:
         self._columns: dict[str, Column] = {}
         self._finite: dict[int, tuple[Numbers, bool]] = {}
         self.trusted = False  # the same numbers were found to be finite before
+        self.computed: frozenset[str] = frozenset()  # expressions whose values were assigned
+        self._fitted: Collection[str] | None = None
 
     def __len__(self) -> int:
         return len(self.origin if self.rows is None else self.rows)
@@ -111,6 +155,23 @@ class Table:
             self._columns[name] = self._in_use(self.origin[name])
         return self._columns[name]
 
+    def is_name(self, text: str) -> bool:
+        """Whether this text, in a model, means a column rather than a number or an expression."""
+        if self._fitted is None or (text in self.names and text not in self.origin.names):
+            return text in self.names
+        return text in self._fitted
+
+    def read_as(self, names: Collection[str] | None) -> Table:
+        """New rows, on which expressions mean what they meant in a fit to columns so named."""
+        table = copy.copy(self)
+        table._fitted = names
+        return table
+
+    def unused_name(self, name: str) -> str:
+        while name in self.names:
+            name += "'"
+        return name
+
     def _in_use(self, column: Column) -> Column:
         return column if self.rows is None else column[self.rows]
 
@@ -119,6 +180,8 @@ class Table:
         table = copy.copy(self)
         table.names, table._columns = self.names | {name: None}, self._columns | {name: column}
         table._finite = dict(self._finite)
+        if isinstance(name, Code):
+            table.computed = self.computed | {name}
         return table
 
     def joined(self, name: str, values: Any) -> Table:
@@ -128,7 +191,10 @@ class Table:
 
     def take(self, rows: Indices) -> Table:
         table = Table(self.origin)
-        table.names, table.rows = self.names, self.position(rows)
+        table.names = self.names
+        table.rows = self.position(rows)
+        table.computed = self.computed
+        table._fitted = self._fitted
         table._columns = {name: column[rows] for name, column in self._columns.items()}
         return table
 
@@ -211,15 +277,22 @@ def piece_rows(width: int) -> int:
 
 
 def owned_table(
-    columns: Mapping[str, Column], names: Iterable[str] = (), others: Callable[[str], Any] = str
+    columns: Mapping[str, Column],
+    names: Iterable[str] = (),
+    others: Callable[[str], Any] = str,
+    stored_index: frozenset[str] = frozenset(),
 ) -> Table:
     """Of columns that are already read, and nobody else's. `others` fetches any further names."""
-    origin = Origin([*columns, *names], lambda n: columns[n] if n in columns else others(n))
+    origin = Origin(
+        [*columns, *names],
+        lambda n: columns[n] if n in columns else others(n),
+        stored_index=stored_index,
+    )
     origin._columns.update(columns)
     return Table(origin)
 
 
-def _is_scalar(values: Any) -> bool:
+def is_scalar(values: Any) -> bool:
     return isinstance(values, str) or getattr(values, "ndim", None) == 0 or np.isscalar(values)
 
 
@@ -233,26 +306,24 @@ def _origin(data: Any) -> Origin:
             "This takes data in memory. Streams are for fit, loglik, score and information."
         )
     if isinstance(data, dict):
-        columns = guarded(data)
-        return Origin(columns, lambda name: columns[name]())
+        return _named(data, list(data.values()).__getitem__, editable=True)
     if isinstance(data, pd.DataFrame):
-        data, labels = data.copy(deep=False), {str(label): label for label in data.columns}
-
-        def fetch(name: str) -> pd.Series:
-            if isinstance(column := data[labels[name]], pd.DataFrame):
-                raise DataError(f"{column.shape[1]} columns are named {name!r}. Rename them.")
-            return column
-
-        return Origin(labels, fetch, data.index)
+        return _from_data_frame(data)
     if isinstance(data, Mapping):
-        keys = {str(key): key for key in data}
-        return Origin(keys, lambda name: data[keys[name]])
+        keys = list(data)
+        return _named(keys, lambda position: data[keys[position]])
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return Origin(data.dtype.names, data.__getitem__)
+        return Origin(data.dtype.names, data.__getitem__, editable=True)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.Table | arrow.RecordBatch):
+        return _from_arrow_table(data)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         frame = frame.clone()
-        return Origin(frame.columns, lambda name: frame.get_column(name).to_native())
+        return Origin(
+            frame.columns,
+            lambda name: frame.get_column(name).to_native(),
+            stored_index=unnamed_index(frame.columns),
+        )
     if isinstance(frame, nw.LazyFrame):
         raise DataError(
             "The data are a lazy frame. Call .collect() on it first, or stream it with "
@@ -262,3 +333,38 @@ def _origin(data: Any) -> Origin:
         "Data must be a dict of columns, such as {'y': y}, or a pandas, polars or Arrow table, "
         f"not {type(data).__name__}."
     )
+
+
+def _named(labels: Iterable[Any], column_at: Callable[[int], Any], **options: Any) -> Origin:
+    """A column's name is its label as text, so that one labelled 1 is named "1"."""
+    positions: dict[str, list[int]] = {}
+    for position, label in enumerate(labels):
+        positions.setdefault(str(label), []).append(position)
+
+    def fetch(name: str) -> Any:
+        first, *others = positions[name]
+        return _Namesakes(1 + len(others)) if others else column_at(first)
+
+    return Origin(positions, fetch, **options)
+
+
+def _from_data_frame(data: pd.DataFrame) -> Origin:
+    # Before pandas 3, an edit of a frame in place reaches its shallow copies too.
+    shares_edits = int(pd.__version__.partition(".")[0]) < 3
+    copied = shares_edits and data.size < MOST_COPIED
+    own = data.copy(deep=copied)
+    labels = own.columns.tolist()
+    own.columns = pd.RangeIndex(len(labels))
+    return _named(labels, own.__getitem__, index=own.index, editable=shares_edits and not copied)
+
+
+def _from_arrow_table(data: Any) -> Origin:
+    names = data.schema.names
+    schema = PandasSchema.of(data.schema)
+
+    def column_at(position: int) -> Any:
+        array = data.column(position)
+        name = names[position]
+        return schema.column(name, array) if name in schema.ordered else array
+
+    return _named(names, column_at, stored_index=schema.index)

@@ -4,13 +4,31 @@ import re
 import unicodedata
 
 from jaxlik.data.columns import Column, Factor
+from jaxlik.data.names import quoted
 from jaxlik.errors import DataError, listing
 from jaxlik.lazy import pd
 
 _NUMBER_AS_TEXT = re.compile(
     r"\s*[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
 )
-_DATE_AS_TEXT = re.compile(r"\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_WORD = r"[^\W\d_]{3,10}"  # a month or a weekday, in any language
+_DAY = r"[0-3]?\d(st|nd|rd|th)?"
+_YEAR = r"(19|20)\d\d"
+_GAP = r"([-/., ]{1,3}| de | of )"
+_DATES = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/.] ?\d\d?[-/.] ?\d{2,4}",
+    rf"{_DAY}{_GAP}?{_MONTH}{_GAP}?(\d\d){{1,2}}",
+    rf"{_MONTH}{_GAP}{_DAY}{_GAP}(\d\d){{1,2}}",
+    rf"{_YEAR}{_GAP}?{_MONTH}{_GAP}?{_DAY}",
+    rf"{_DAY}{_GAP}{_WORD}{_GAP}{_YEAR}",
+    rf"{_YEAR} ?[年년] ?\d\d? ?[月월] ?\d\d? ?[日일]",
+)
+_DATE_AS_TEXT = re.compile(
+    rf"\s*({_WORD}[., ]+)?({'|'.join(_DATES)})([ T:,].*)?",  # perhaps with a weekday and a time
+    re.IGNORECASE,
+)
 _MISSING_AS_TEXT = {"n/a", "#n/a", "nan", "null", "<na>", "na", ".", "?"}
 
 
@@ -20,7 +38,8 @@ def refuse_doubtful_text(name: str, factor: Factor) -> None:
         return
     levels = [str(level) for level in factor.levels]
     remedy = (
-        f"If these are meant as categories, write C({name}) or give the column a categorical type."
+        f"If these are meant as categories, write C({quoted(name)}) or give the column a "
+        "categorical type."
     )
     dates = [level for level in levels if _DATE_AS_TEXT.fullmatch(level)]
     if 2 * len(dates) > len(levels):

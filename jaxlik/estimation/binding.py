@@ -50,8 +50,12 @@ def weighted(
             raise ModelError(
                 "A joint density has no independent rows to weight. Read the weights inside it."
             )
+        if isinstance(given, int | np.integer) and str(given) in table.names:
+            raise ModelError(f"{name}={given} is a number. For that column, write '{given}'.")
         if not isinstance(given, str | None):
-            table, given = table.joined(f"({name})", given), f"({name})"
+            column = table.unused_name(f"({name})")
+            table = table.joined(column, given)
+            given = column
         expressions.append(given)
     frequencies, sampling, precision = expressions
     if precision is not None:
@@ -63,7 +67,7 @@ def weighted(
         definition = definition.regression.with_precision(precision)
     if frequencies is not None and sampling is not None:
         raise ModelError("Pass weights or sampling_weights, not both.")
-    chosen = sampling or frequencies
+    chosen = frequencies if sampling is None else sampling
     return definition, table, None if chosen is None else Weights(chosen, sampling is not None)
 
 
@@ -100,7 +104,7 @@ def _beside_formulas(definition: Definition, table: Table, weights: Weights | No
     return [
         n
         for e in (weights and weights.expression, *offsets, *keys)
-        if e
+        if e is not None
         for n in columns_read(e, table)
     ]
 
@@ -149,9 +153,9 @@ def parse_formulas(
     taken = {
         *reserved,
         *_beside_formulas(definition, table, weights),
-        *(n for e in special if e for n in columns_read(e, table)),
+        *(n for e in special if e is not None for n in columns_read(e, table)),
     }
-    others = [name for name in table.origin.names if name not in taken and not name.startswith("(")]
+    others = [name for name in table.origin.variables if name not in taken]
     parsed = {}
     for name, spec in definition.specs.items():
         if isinstance(spec, Linear):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.data.names import Private
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.families.law import Law
@@ -15,11 +16,11 @@ RowFunction = Callable[[Any, Any], Any]
 TRIALS, ENTRY, LOWER, UPPER, STOP = "(trials)", "(entry)", "(lower)", "(upper)", "(event)"
 
 
-AT = "(at)"  # the column that holds the value, or the probability, at which to predict
+AT = Private("(at)")  # the column that holds the value, or the probability, at which to predict
 
 
 def latent_name(index: int) -> str:
-    return f"(latent {index})"
+    return Private(f"(latent {index})")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,10 @@ from jax import Array
 
 from jaxlik.arrays import Numbers
 from jaxlik.data.design import Design
-from jaxlik.data.expressions import columns_read, parse_expression, row_numbers
+from jaxlik.data.expressions import columns_read, is_column, row_numbers
+from jaxlik.data.names import Name
+from jaxlik.data.operations import MATHEMATICS, compute
+from jaxlik.data.syntax import parse_expression
 from jaxlik.data.table import Table, read_table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import (
@@ -25,8 +28,6 @@ from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import discover
 from jaxlik.estimation.search import MOST_FOR_A_MATRIX
 from jaxlik.parameters.specs import Linear
-
-_FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "abs", "sin", "cos", "tan")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,7 @@ class _Mixed:
         values = jnp.asarray(
             self.traced[name]
             if name in self.traced
-            else row_numbers("The column", name, self.table)
+            else row_numbers("The column", Name(name), self.table)
         )
         values = jnp.broadcast_to(values, (len(self.table), *values.shape[1:]))
         return values[:, 0] if values.shape[1:] == (1,) else values
@@ -67,21 +68,18 @@ class _Mixed:
     def value(self, expression: str) -> Numbers:
         if not self.is_traced(expression):
             return row_numbers("The column", expression, self.table)
-        if expression in self.traced:
+        if is_column(expression, self.table):
             return self.column(expression).astype(float)
-        source, variables = parse_expression(expression)
-        scope = {name: getattr(jnp, name) for name in _FUNCTIONS} | {
-            "np": jnp,
-            "I": jnp.asarray,
-            "offset": jnp.asarray,
-        }
-        scope |= {
-            alias: self.column(name).astype(float)
-            for alias, name in variables.items()
-            if name in self.table.names
-        }
+        parsed = parse_expression(expression)
+        functions = {name: getattr(jnp, name) for name in MATHEMATICS}
+        functions |= {"np": jnp, "I": jnp.asarray, "offset": jnp.asarray}
+        scope = {key: functions[n] for key, n in parsed.functions.items() if n in functions}
+        scope["pi"] = np.pi
+        for key, name in parsed.variables.items():
+            if name in self.table.names:
+                scope[key] = self.column(name).astype(float)
         try:
-            return jnp.asarray(eval(source, scope), float)
+            return jnp.asarray(compute(parsed, scope), float)
         except (NameError, TypeError, AttributeError) as error:
             raise ModelError(
                 f"Cannot evaluate {expression!r} on a traced column, which takes arithmetic and "

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlik.arrays import Indices
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, evaluate, refuse_reading_other_rows
+from jaxlik.data.expressions import columns_read, evaluate, is_column, refuse_reading_other_rows
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Rows, Weights
 from jaxlik.data.table import Table
@@ -193,7 +193,7 @@ def _refuse_what_members_cannot_share(cohort: Cohort) -> None:
     for formula in cohort.formulas.values() if grouped or cohort.own_designs else ():
         refuse_column_statistics(formula)
     for expression in cohort.expressions:
-        if expression not in table.names:
+        if not is_column(expression, table):
             refuse_statistics_across_fits(expression)
     designs = cohort.template.designs.values()
     state = {key: own for design in designs for key, own in design.state.items()}

@@ -1,6 +1,5 @@
 """Regression with `(1 + x | g)` in its formula."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,8 +10,10 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Factor
-from jaxlik.data.expressions import evaluate, row_numbers
+from jaxlik.data.expressions import evaluate, is_column, row_numbers
 from jaxlik.data.formula import Term, parse, refuse_statistics_across_fits, split, split_random
+from jaxlik.data.names import Code, in_backticks, masked, name_or_code
+from jaxlik.data.syntax import coded_column
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_doubtful_text
 from jaxlik.errors import DataError, ModelError, listing
@@ -36,13 +37,14 @@ class MixedRegression(Regression):
     def _parts(self) -> tuple[str, list[Term], bool]:
         """The group, the terms that vary by it, and whether their effects are correlated."""
         found = split_random(split(self.formula)[1])[1]
-        groups = dict.fromkeys(by for _, by, _ in found)
-        if len(groups) > 1 or "/" in re.sub("`[^`]*`", "", found[0][1]):
+        groups = dict.fromkeys(name_or_code(by) for _, by, _ in found)
+        syntax = masked(found[0][1])
+        if len(groups) > 1 or "/" in syntax:
             kind = "crossed or nested" if len(groups) > 1 else "nested"
             raise ModelError(
                 f"Effects by {listing(groups)} are {kind}, and jaxlik takes one grouping factor."
             )
-        if ":" in re.sub("`[^`]*`", "", found[0][1]):
+        if ":" in syntax:
             raise ModelError(f"Make {found[0][1]!r} one column of labels, and group by that.")
         each = [parse(terms).terms for terms, _, _ in found]
         terms = [term for part in each for term in part]
@@ -51,7 +53,7 @@ class MixedRegression(Regression):
                 "Write the effects as one correlated term, (1 + x | g), or as independent ones, "
                 "(1 + x || g)."
             )
-        return found[0][1].strip("`"), terms, len(each) == 1 and not found[0][2]
+        return next(iter(groups)), terms, len(each) == 1 and not found[0][2]
 
     @property
     def _slopes(self) -> dict[str, str]:
@@ -79,7 +81,9 @@ class MixedRegression(Regression):
 
     @property
     def columns(self) -> dict[str, str]:
-        return super().columns | {f"(by {name})": e for name, e in self._slopes.items() if e != "1"}
+        return super().columns | {
+            f"(by {name})": Code(e) for name, e in self._slopes.items() if e != "1"
+        }
 
     @property
     def reads(self) -> list[str]:
@@ -120,7 +124,7 @@ class MixedRegression(Regression):
     def prepare(self, table: Table) -> tuple[dict[str, Floats], tuple[str, ...]]:
         columns, notes = super().prepare(table)
         columns |= {
-            f"(by {n})": row_numbers("The random term", e, table)
+            f"(by {n})": row_numbers("The random term", Code(e), table)
             for n, e in self._slopes.items()
             if e != "1"
         }
@@ -193,25 +197,26 @@ class MixedOrderedRegression(MixedRegression, CategoricalRegression):
 
 def _columns(expression: str, table: Table, full: bool) -> list[tuple[str, str]]:
     """The names and expressions that code one factor of a random term."""
-    quoted = f"`{expression}`" if expression in table.names else f"({expression})"
-    if expression not in table.names:
+    if is_column(expression, table):
+        operand = in_backticks(expression)
+    else:
         refuse_statistics_across_fits(expression, "would be another for new rows")
+        operand = f"({expression})"
     values = evaluate(expression, table).values
     if not isinstance(values, Factor):
         if values.ndim > 1:
             raise DataError(f"The random term {expression!r} must be one column.")
-        return [(expression, quoted)]
+        return [(expression, operand)]
     refuse_doubtful_text(expression, values)
-    plain = re.fullmatch(r"C\((\w+|`[^`]*`)\)", expression)
-    if not plain and expression not in table.names:
+    column = expression if is_column(expression, table) else coded_column(expression, bare=True)
+    if column is None:
         raise ModelError(
             f"In a random term, write a factor as its column or as C(column), not {expression!r}."
         )
-    levels = values.used().levels
     return [
         (
-            f"{expression}[{'' if full else 'T.'}{v}]",
-            f"1.0 * ({plain[1] if plain else quoted} == {v!r})",
+            f"{expression}[{'' if full else 'T.'}{level}]",
+            f"1.0 * ({in_backticks(column)} == {level!r})",
         )
-        for v in levels[not full :]
+        for level in values.used().levels[not full :]
     ]

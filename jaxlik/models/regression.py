@@ -19,6 +19,7 @@ from jaxlik.data.expressions import (
     row_numbers,
 )
 from jaxlik.data.formula import response_of, split
+from jaxlik.data.names import Number
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, unknown
@@ -61,7 +62,7 @@ def checked_trials(law: Law, trials: Any) -> str | None:
         raise ModelError(f"The {law.name} family has no trials.")
     if not isinstance(trials, str | int | np.integer | None):
         raise ModelError("trials= takes a column name, an expression or a whole number.")
-    return None if trials is None else str(trials)
+    return trials if isinstance(trials, str | None) else Number(trials)
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Regression:
         expressions, names = self.reads, []
         if upper := self.observation.upper:  # an interval is missing only if both its ends are
             ends = [numbers_by_row("The end", e, table, gaps=True) for e in (self.response, upper)]
-            names.append(f"{self.response} or {upper}")
+            names.append(table.unused_name(f"{self.response} or {upper}"))
             table = table.assigned(names[0], np.where(np.isnan(ends).all(axis=0), np.nan, 0.0))
             expressions = [e for e in expressions if e not in (self.response, upper)]
         return table, names + [n for e in expressions for n in columns_read(e, table)]

@@ -13,7 +13,13 @@ from jaxlik.arrays import Numbers
 from jaxlik.data.blocks import choose_geometry, piece
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
-from jaxlik.data.expressions import columns_read, evaluate, refuse_reading_other_rows, row_numbers
+from jaxlik.data.expressions import (
+    columns_read,
+    evaluate,
+    is_column,
+    refuse_reading_other_rows,
+    row_numbers,
+)
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
 from jaxlik.data.source import Block, Geometry, Source
@@ -204,9 +210,9 @@ def _outline(definition: Definition, stream: Stream, weights: Weights | None) ->
     expressions = _other_expressions(definition, parsed, weights)
     for formula in parsed.values():
         refuse_column_statistics(formula)
-    for expression in set(expressions) - set(head.names):
-        refuse_statistics_across_fits(expression, "a stream never holds")
     for expression in expressions:
+        if not is_column(expression, head):
+            refuse_statistics_across_fits(expression, "a stream never holds")
         evaluate(expression, head)  # names a column that is absent
     names = needed(definition, parsed, readings, head, weights)[1]
     names += [name for e in expressions for name in columns_read(e, head)]
@@ -271,7 +277,7 @@ def bind_stream(
     ] * (found.read > found.count)
     if len(table) < found.count and not like:
         learned, rough = knots.settled(
-            [e for e in expressions if e not in names], learned, table, passes
+            [e for e in expressions if not is_column(e, table)], learned, table, passes
         )
         notes += [f"The knots of {key} are from a sample of {len(table):,} rows" for key in rough]
     return _streamed(

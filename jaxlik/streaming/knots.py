@@ -2,15 +2,16 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.data.expressions import evaluate, parse_expression
+from jaxlik.data.expressions import evaluate
+from jaxlik.data.names import Code, name_or_code
 from jaxlik.data.rows import Rows
+from jaxlik.data.syntax import called, parse_expression
 from jaxlik.data.table import Table
 from jaxlik.streaming.passes import Passes
 
@@ -108,36 +109,21 @@ def _spline(state: State, sample: Floats, given: set[str]) -> Rule:
 _RULES = {"center": _scale, "scale": _scale, "standardize": _scale, "poly": _poly, "bs": _spline}
 
 
-@dataclass(frozen=True)
-class _Call:
-    node: Any
-    variables: dict[str, str]
-
-    def _evaluated(self, node: ast.expr, table: Table, state: State) -> Floats:
-        for alias, name in self.variables.items():
-            table = table.assigned(alias, table[name]) if name in table.names else table
-        return np.asarray(evaluate(ast.unparse(node), table, state).values, float)
-
-    def argument(self, table: Table, state: State) -> Floats:
-        first = self.node.args[0] if self.node.args else self.node.keywords[0].value
-        return self._evaluated(first, table, state)
-
-    def rule(self, key: str, state: State, sample: Table) -> Rule:
-        """It learns from the sample again, since a transform inside it may have moved."""
-        from formulaic.transforms import TRANSFORMS
-
-        names = list(inspect.signature(TRANSFORMS[self.node.func.id]).parameters)
-        given = {*names[: len(self.node.args)], *(keyword.arg for keyword in self.node.keywords)}
-        del state[key]
-        self._evaluated(self.node, sample, state)
-        return _RULES[self.node.func.id](state[key], self.argument(sample, state), given)
+def _argument(call: ast.Call, table: Table, state: State) -> Floats:
+    first = call.args[0] if call.args else call.keywords[0].value
+    return np.asarray(evaluate(name_or_code(ast.unparse(first)), table, state).values, float)
 
 
-def _calls(expressions: Iterable[str], state: State) -> Iterator[tuple[str, _Call]]:
-    for source, variables in map(parse_expression, expressions):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Call) and state.get(key := ast.unparse(node)):
-                yield key, _Call(node, variables)
+def _rule(key: str, call: ast.Call, state: State, sample: Table) -> Rule:
+    """It learns from the sample again, since a transform inside it may have moved."""
+    from formulaic.transforms import TRANSFORMS
+
+    function = str(called(call))
+    names = list(inspect.signature(TRANSFORMS[function]).parameters)
+    given = {*names[: len(call.args)], *(str(keyword.arg) for keyword in call.keywords)}
+    del state[key]
+    evaluate(Code(key), sample, state)
+    return _RULES[function](state[key], _argument(call, sample, state), given)
 
 
 def settled(
@@ -147,15 +133,16 @@ def settled(
 
     Transforms share a pass, unless one is inside another.
     """
-    calls, state = dict(_calls(expressions, learned)), dict(learned)
-    left = {k: c for k, c in calls.items() if getattr(c.node.func, "id", None) in _RULES}
+    calls = {key: call for e in expressions for key, call in parse_expression(e).learners.items()}
+    state = dict(learned)
+    left = {key: call for key, call in calls.items() if learned[key] and called(call) in _RULES}
     rough = [key for key, own in learned.items() if own and key not in left]
     while ready := [key for key in left if not any(other in key for other in left if other != key)]:
-        rules = {key: left[key].rule(key, state, sample) for key in ready}
+        rules = {key: _rule(key, left[key], state, sample) for key in ready}
 
         def summaries(rows: Rows, _: int, rules: dict[str, Rule] = rules) -> list[Any]:
             return [
-                tuple(rule[0](calls[key].argument(rows.table, state)))
+                tuple(rule[0](_argument(calls[key], rows.table, state)))
                 for key, rule in rules.items()
             ]
 

@@ -47,6 +47,8 @@ def open_problem(
     if not (streamed or pooled):
         return bind(definition, table, chosen, missing, most, like, state, devices=own)
     stream = data if streamed else Chunks(lambda: [table])
-    return bind_stream(
+    problem = bind_stream(
         definition, stream, chosen, missing, most, own, pooled, not streamed, like, state
     )
+    table.origin.seal()  # a later pass, as for clusters, reads it again
+    return problem

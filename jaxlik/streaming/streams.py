@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.data.columns import Factor
-from jaxlik.data.table import Stream, Table, owned_table, piece_rows, read_table
+from jaxlik.data.table import Stream, Table, is_scalar, owned_table, piece_rows, read_table
 from jaxlik.errors import DataError
 from jaxlik.lazy import nw
 
@@ -44,9 +44,9 @@ def stream(source: Any) -> Stream:
 
 
 def _is_table(value: Any) -> bool:
-    return isinstance(value, Mapping) or isinstance(
-        nw.from_native(value, pass_through=True), nw.DataFrame
-    )
+    if isinstance(value, Mapping) or hasattr(value, "num_rows"):  # Arrow's tables and batches
+        return True
+    return isinstance(nw.from_native(value, pass_through=True), nw.DataFrame)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,8 +60,6 @@ class Chunks(Stream):
         if not isinstance(chunks, Iterable):
             raise DataError(f"A stream's function must return or yield tables, not {chunks!r}.")
         for chunk in chunks:
-            if type(chunk).__name__ == "RecordBatch":  # Arrow's, which narwhals does not take
-                chunk = dict(zip(chunk.schema.names, chunk.columns, strict=True))
             if (table := read_table(chunk)).names and len(table):
                 yield table
 
@@ -86,7 +84,8 @@ class Chunks(Stream):
                     n: c[rows] if isinstance(c, Factor) else np.array(c[rows], order="C")
                     for n, c in columns.items()
                 }
-                yield owned_table(own, table.names, partial(_cells, table, rows))
+                others = partial(_cells, table, rows)
+                yield owned_table(own, table.names, others, table.origin.stored_index)
             first += len(table)
 
     def __repr__(self) -> str:
@@ -96,4 +95,4 @@ class Chunks(Stream):
 def _cells(table: Table, rows: slice, name: str) -> Any:
     """Of a column that the model does not read, as they were given."""
     values = table.origin.fetch(name)
-    return values if np.isscalar(values) else getattr(values, "iloc", values)[rows]
+    return values if is_scalar(values) else getattr(values, "iloc", values)[rows]
