@@ -201,6 +201,7 @@ class Problem:
             joint=True,
             natural=natural,
             name=self.name_of(function),
+            built_in=self._recipe is not None,
         )
 
     def likelihood(self, natural: bool = False) -> Likelihood:

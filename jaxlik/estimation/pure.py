@@ -23,6 +23,7 @@ from jaxlik.implicit import as_root, opened
 from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.graph import Graph
+from jaxlik.likelihood.tracing import afresh
 from jaxlik.optimize import trust_region
 from jaxlik.optimize.rules import Stop
 from jaxlik.optimize.trust_region import Settings, State
@@ -61,9 +62,10 @@ def solve(
     if not layout.size:
         raise ModelError("There is nothing to estimate. For the value alone, call model.loglik.")
     first, entries = lax.stop_gradient(_start(data, layout, start)), partial(_entries, layout)
-    parts, enclosed = opened(
-        lambda at: (_loglik(data, layout, at), _penalty(data, layout, at)), first
-    )
+    with afresh():
+        parts, enclosed = opened(
+            lambda at: (_loglik(data, layout, at), _penalty(data, layout, at)), first
+        )
 
     def functions(gate: Callable[[Array], Array]) -> tuple[Function, Function, Function]:
         """The log-likelihood, objective and score, which read each traced value through a gate."""

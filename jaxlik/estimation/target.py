@@ -19,6 +19,7 @@ from jaxlik.estimation.regularity import whitener
 from jaxlik.estimation.settling import Objectives
 from jaxlik.likelihood.batch import side_by_side
 from jaxlik.likelihood.calling import one_number
+from jaxlik.likelihood.fingerprint import same_array
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.optimize.objective import Objective, Sum
@@ -152,32 +153,42 @@ class Target:
         self.problem.held.rows.table.origin.seal()
 
     def verify(self) -> None:
-        """Refuse to go on if the caller has changed an array that was too large to copy."""
-        if self.problem.source.borrowed and self._witness is not None:
-            theta, curvature, value, score = self._witness
-            now = self.likelihood.expand(theta, curvature)
-            if not np.array_equal([now.value, *now.score], [value, *score], equal_nan=True):
-                raise DataError(
-                    "A matrix in the data has been changed since this fit was made, and a fit "
-                    "keeps no copy of one so large. Fit again, or restore the matrix."
-                )
+        """Refuse to go on if something has changed that the fit could not freeze."""
+        if self.problem.source.borrowed and not self._repeats_witness(self.likelihood):
+            raise DataError(
+                "A matrix in the data has been changed since this fit was made, and a fit "
+                "keeps no copy of one so large. Fit again, or restore the matrix."
+            )
+        if self.density.plan.graph.opaque:  # its rules and callbacks still read the user's globals
+            self.verify_functions()
 
     def verify_density(self) -> None:
         """Check both, before the model's functions are traced anew on the fitted rows."""
         self.verify()
-        self.verify_functions()
+        if not self.density.plan.graph.opaque:
+            self.verify_functions()
 
     def verify_functions(self) -> None:
         """Refuse to trace the user's functions anew if what they read has changed."""
-        now = self.problem.likelihood()
-        same = self.density.plan.graph.guarded == now.plan.graph.guarded
-        if not (
-            same
-            and all(
-                map(partial(np.array_equal, equal_nan=True), now.constants, self.density.constants)
+        then, now = self.density, self.problem.likelihood()
+        if then.plan.graph.opaque:  # only the numbers can show a change in its rules or callbacks
+            now = self._prepared(now)
+            if self.likelihood.plan.graph is self.likelihood.plan.graph.guarded:
+                now.guard()
+            same = self._repeats_witness(now)
+        else:
+            same = then.plan.graph.guarded == now.plan.graph.guarded and all(
+                map(same_array, now.constants, then.constants)
             )
-        ):
+        if not same:
             raise ModelError(
                 "The density has changed since this fit was made, through a global or an array "
                 "that it reads. Fit again, or restore the value."
             )
+
+    def _repeats_witness(self, likelihood: Likelihood) -> bool:
+        if self._witness is None:
+            return True
+        theta, curvature, value, score = self._witness
+        now = likelihood.expand(theta, curvature)
+        return np.array_equal([now.value, *now.score], [value, *score], equal_nan=True)

@@ -169,7 +169,7 @@ class Family:
         names = [*self.law.links, *["trials"] * ("trials" in p)]
         arrays = {name: jnp.asarray(p[name]) for name in names}
         # A categorical family's last parameter has its levels along the first axis.
-        vectors = {names[-1]} if self.name in CATEGORICAL else set()
+        vectors = {names[-1]} if self.law.root in CATEGORICAL else set()
         shape = jnp.broadcast_shapes(*(a.shape[name in vectors :] for name, a in arrays.items()))
         if not shape:
             return self.law.draw(key, p)

@@ -19,15 +19,12 @@ _ORDERINGS = {"sort", "cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp"}
 def treats_a_row_as_a_column(graph: Graph, by_row: tuple[Node, ...], rows: int) -> bool:
     """`d.x.mean()` of one row is just `d.x`, so such a density runs, and is wrong."""
     rowwise = graph.downstream(by_row)
-    if any(
-        "roll" in name and node in rowwise and graph.types[node].size == 1
-        for name, node in graph.calls
-    ):
-        return True
     for step in graph.steps_for([graph.output]):
         if not step.inputs or step.inputs[0] not in rowwise:
             continue
         if step.name in _ORDERINGS and graph.types[step.inputs[0]].size == 1:
+            return True
+        if _rolls_one_value(graph, step):
             return True
         if (
             step.name in _STATISTICS
@@ -41,6 +38,23 @@ def treats_a_row_as_a_column(graph: Graph, by_row: tuple[Node, ...], rows: int) 
             if counted or step.name != "reduce_sum" or not _only_added(graph, step, rowwise):
                 return True
     return False
+
+
+def _rolls_one_value(graph: Graph, step: Step) -> bool:
+    """A roll joins two slices of an array, or takes a moving slice of two copies of it."""
+    if step.name == "concatenate" and len(step.inputs) == 2:
+        first, second = (_unsliced(graph, node) for node in step.inputs)
+        sizes = sorted(graph.types[node].size for node in step.inputs)
+        return sizes == [0, 1] and first == second
+    joined = graph.producer.get(step.inputs[0]) if step.name == "dynamic_slice" else None
+    if joined is None or joined.name != "concatenate":
+        return False
+    return len(set(joined.inputs)) == 1 and graph.types[joined.inputs[0]].size == 1
+
+
+def _unsliced(graph: Graph, node: Node) -> Node:
+    step = graph.producer.get(node)
+    return step.inputs[0] if step and step.name == "slice" else node
 
 
 def _is_inner_product(graph: Graph, step: Step, columns: Collection[Node]) -> bool:

@@ -28,16 +28,18 @@ class Step(NamedTuple):
 class Graph:
     """Two graphs are equal if they compute the same, whichever Python objects made them.
 
-    The inputs are the function's closed-over arrays, then its arguments.
+    The inputs are the function's closed-over arrays, then its arguments. An `opaque` graph holds
+    code that its `key` does not show, such as a user's derivative rule, so it equals no other.
     """
 
-    def __init__(self, jaxpr: Any, key: Hashable) -> None:
-        self._key, self._hash = key, hash(key)
+    def __init__(self, jaxpr: Any, key: Hashable, opaque: bool = False) -> None:
+        self.opaque = opaque
+        self._key = object() if opaque else key
+        self._hash = hash(self._key)
         self._guarded = False
         self._known: dict[Hashable, list[Node]] = {}
         self.steps: list[Step] = []
         self.types: list[Any] = []  # the shape and dtype of each node
-        self.calls: list[tuple[str, Node]] = []  # each inlined function and its first operand
         self._literals: dict[Node, Any] = {}
         self.inputs = [self._node(var.aval) for var in (*jaxpr.constvars, *jaxpr.invars)]
         (self.output,) = self._add(jaxpr, self.inputs)
@@ -65,7 +67,6 @@ class Graph:
         for equation in jaxpr.eqns:
             operands = [read(var) for var in equation.invars]
             if equation.primitive.name == "jit":
-                self.calls += [(equation.params["name"], node) for node in operands[:1]]
                 inner = equation.params["jaxpr"]
                 constants = zip(inner.consts, inner.jaxpr.constvars, strict=True)
                 closure = [self._literal(value, var.aval) for value, var in constants]

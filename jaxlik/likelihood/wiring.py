@@ -96,8 +96,12 @@ def over_rows(
     joint: bool,
     natural: bool = False,
     name: Hashable = None,
+    built_in: bool = False,
 ) -> Likelihood:
-    """`function(p, d)` on a source. With `natural`, theta holds the estimated labels' values."""
+    """`function(p, d)` on a source. With `natural`, theta holds the estimated labels' values.
+
+    `name` and `built_in` are as for `trace`.
+    """
     rows = (source.geometry.chunk,) if joint else ()
 
     def traced(*values: Array) -> Array:
@@ -118,7 +122,7 @@ def over_rows(
     fields = [wiring.fields[index] for index in wiring.columns.values()]
     types = [ShapeDtypeStruct(rows + field.shape, field.dtype) for field in fields]
     name = name and (name, natural, joint, *wiring.columns)
-    return _wire(traced, specs, layout, wiring, source, types, joint, natural, name)
+    return _wire(traced, specs, layout, wiring, source, types, joint, natural, name, built_in)
 
 
 def of_parameters(
@@ -153,10 +157,11 @@ def _wire(
     joint: bool,
     natural: bool,
     trace_name: Hashable = None,
+    built_in: bool = False,
 ) -> Likelihood:
     rows = (source.geometry.chunk,) if joint else ()
     types = [input_type(spec, rows, natural) for spec in specs.values()]
-    graph, closed_over = trace(function, [*types, *column_types], trace_name)
+    graph, closed_over = trace(function, [*types, *column_types], trace_name, built_in)
     nodes = iter(graph.inputs)
     constants = {next(nodes): value for value in closed_over}
     slots, predictors, size = [], [], 0
