@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from jaxlik.estimation.search import MOST_DENSE
 from jaxlik.estimation.target import Target
 from jaxlik.likelihood.barrier import barrier_of
 from jaxlik.optimize import loop
-from jaxlik.optimize.objective import Restricted, Sum
+from jaxlik.optimize.objective import Objective, Restricted, Sum
 from jaxlik.optimize.trust_region import Settings
 
 
@@ -30,7 +31,7 @@ def improved(
             and estimate.status is not Status.CONVERGED
         ):
             estimate = _shape_last(target, estimate, start, solve_from)
-    if estimate.cause is Cause.EDGE or estimate.status is Status.STALLED:
+    if estimate.status is not Status.CONVERGED and 1 < len(start) <= MOST_DENSE:
         estimate = _along_the_edge(target, estimate, start, solve_from)
     return estimate
 
@@ -75,12 +76,15 @@ def _along_the_edge(
     solve_from: Callable[[Floats, Floats], Estimate],
 ) -> Estimate:
     """A climb jams at an edge that slants, as in a log-binomial model. A fading barrier slides."""
-    if (
-        not 1 < len(start) <= MOST_DENSE
-        or target.problem.definition.whole
-        or (barrier := barrier_of(target.density)) is None
-    ):
+    jammed = estimate.cause is Cause.EDGE or estimate.status is Status.STALLED
+    barriers = []
+    if target.penalty and (jammed or estimate.bounded):  # its wall may be a large finite number
+        barriers.append(barrier_of(target.penalty, every_comparison=True))
+    if jammed and not target.problem.definition.whole:
+        barriers.append(barrier_of(target.density))
+    if not (found := list[Objective](filter(None, barriers))):
         return estimate
+    barrier = reduce(Sum, found)
     theta = start
     for weight in 10.0 ** np.arange(-2, -12, -1):
         theta = loop.newton(
