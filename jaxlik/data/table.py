@@ -47,8 +47,13 @@ class Origin:
         *,
         editable: bool = False,
         stored_index: frozenset[str] = frozenset(),
+        numbers: Collection[str] | None = None,
     ) -> None:
-        """If `editable`, the caller can still change what `fetch` returns."""
+        """If `editable`, the caller can still change what `fetch` returns.
+
+        `numbers` are the names given as one number, if `fetch` repeats those for each row.
+        """
+        self._numbers = numbers
         self.names = dict.fromkeys(names)
         self.fetch = fetch
         self.index = index
@@ -69,6 +74,9 @@ class Origin:
         if name not in self._columns:
             self._columns[name] = self.convert(name, self.fetch(name))
         return self._columns[name]
+
+    def is_number(self, name: str) -> bool:
+        return is_scalar(self.fetch(name)) if self._numbers is None else name in self._numbers
 
     def convert(self, name: str, values: Any) -> Column:
         """A column for these rows."""
@@ -137,6 +145,7 @@ class Table:
         self.trusted = False  # the same numbers were found to be finite before
         self.computed: frozenset[str] = frozenset()  # expressions whose values were assigned
         self._fitted: Collection[str] | None = None
+        self._assigned: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.origin if self.rows is None else self.rows)
@@ -154,6 +163,11 @@ class Table:
         if name not in self._columns:
             self._columns[name] = self._in_use(self.origin[name])
         return self._columns[name]
+
+    def is_number(self, name: str) -> bool:
+        """Whether one number was given for this name, which its column only repeats."""
+        given = name in self.origin.names and name not in self._assigned
+        return given and self.origin.is_number(name)
 
     def is_name(self, text: str) -> bool:
         """Whether this text, in a model, means a column rather than a number or an expression."""
@@ -180,6 +194,7 @@ class Table:
         table = copy.copy(self)
         table.names, table._columns = self.names | {name: None}, self._columns | {name: column}
         table._finite = dict(self._finite)
+        table._assigned = self._assigned | {name}
         if isinstance(name, Code):
             table.computed = self.computed | {name}
         return table
@@ -194,6 +209,7 @@ class Table:
         table.names = self.names
         table.rows = self.position(rows)
         table.computed = self.computed
+        table._assigned = self._assigned
         table._fitted = self._fitted
         table._columns = {name: column[rows] for name, column in self._columns.items()}
         return table

@@ -190,6 +190,11 @@ class Definition:
         return self.joint or self.whole is not None
 
     @property
+    def takes_numbers(self) -> bool:
+        """A user's joint density gets a number as it is. Any other model gets it in each row."""
+        return self.joint and self.regression is None
+
+    @property
     def reml(self) -> bool:
         return getattr(self.latent, "reml", False)
 

@@ -127,7 +127,8 @@ def _try(
     def placeholder(name: str) -> Array:
         if name not in readings:
             readings[name] = reading(name)
-        return jax.lax.full(rows + readings[name].shape, 0, readings[name].dtype)
+        number = definition.takes_numbers and table.is_number(name)
+        return jax.lax.full(() if number else rows + readings[name].shape, 0, readings[name].dtype)
 
     def run(inputs: dict[str, Array]) -> None:
         def noted(name: str) -> Array:

@@ -168,6 +168,13 @@ class Problem:
             (self._recipe, function.key) if self._recipe and isinstance(function, Named) else None
         )
 
+    @property
+    def numbers(self) -> list[str]:
+        """The names in `d` that are one number, and not a column."""
+        if not self.definition.takes_numbers:
+            return []
+        return [name for name in self.wiring.columns if self.rows.table.is_number(name)]
+
     def over_rows(self, what: str, function: RowFunction, natural: bool = False) -> Likelihood:
         definition = self.definition
         return over_rows(
@@ -180,6 +187,7 @@ class Problem:
             joint=definition.joint,
             natural=natural,
             name=self.name_of(function),
+            numbers=self.numbers,
         )
 
     def over_all_rows(

@@ -160,6 +160,8 @@ def _columns(definition: Definition, mixed: _Mixed) -> dict[str, Numbers]:
             columns[name] = jnp.asarray(
                 read_columns({name: reading}, mixed.table)[0][name].values, reading.dtype
             )
+        if definition.takes_numbers and mixed.table.is_number(name):
+            columns[name] = columns[name][0]
     return columns
 
 

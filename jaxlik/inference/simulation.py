@@ -124,6 +124,8 @@ def _drawing(
     def draw(thetas: Floats, numbers: range) -> Floats:
         keys = [np.random.SeedSequence([seed, number]).generate_state(2) for number in numbers]
         values = likelihood.over_points(thetas, slot, np.array(keys))
+        if values.ndim == 1 and table.is_number(str(problem.definition.response)):
+            values = np.repeat(values[:, None], len(table), axis=1)
         if values.shape[1:] != (len(table),):
             raise ModelError("The function given as sample= must give one value for each row.")
         return values

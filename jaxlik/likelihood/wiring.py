@@ -1,7 +1,7 @@
 """Connects a function of `p` and `d` to the parameter vector and to the fields of a source."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -97,16 +97,19 @@ def over_rows(
     natural: bool = False,
     name: Hashable = None,
     built_in: bool = False,
+    numbers: Collection[str] = (),
 ) -> Likelihood:
     """`function(p, d)` on a source. With `natural`, theta holds the estimated labels' values.
 
-    `name` and `built_in` are as for `trace`.
+    `name` and `built_in` are as for `trace`. `numbers` are columns that only repeat one number,
+    which is what a joint function is given.
     """
     rows = (source.geometry.chunk,) if joint else ()
 
     def traced(*values: Array) -> Array:
         p = Parameters(specs, dict(zip(specs, values, strict=False)), natural=natural)
         row = dict(zip(wiring.columns, values[len(specs) :], strict=True))
+        row |= {name: jax.lax.index_in_dim(row[name], 0, keepdims=False) for name in numbers}
         result = call(what, function, p, Record("column", row, row.__getitem__), by_row=not joint)
         if not joint:
             return one_number(
