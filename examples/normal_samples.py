@@ -16,7 +16,8 @@ sleep = pd.DataFrame(
 )
 
 # One sample. The estimates are its mean, and its standard deviation with the divisor n.
-one = jl.glm("second ~ 1").fit(sleep)
+# A normal model has t intervals by default. These are the ones that large-sample theory gives.
+one = jl.glm("second ~ 1").fit(sleep).with_cov(small_sample=False)
 print(one)
 
 # A Wald interval depends on the scale that it is built on. With ten values, the variance's
@@ -32,10 +33,11 @@ long = sleep.melt(var_name="drug", value_name="hours")
 equal = jl.glm("hours ~ drug").fit(long)
 unequal = jl.glm("hours ~ drug", formulas={"sigma": "~ drug"}).fit(long)
 same_spread = jl.lr_test(equal, unequal)
-print(equal, unequal, same_spread, sep="\n\n")
+large_sample = equal.with_cov(small_sample=False)
+print(large_sample, unequal, same_spread, sep="\n\n")
 
-# The large-sample interval is too short. This one is Student's.
-student = equal.with_cov(small_sample=True).confint("drug[T.second]")
+# The large-sample interval is too short. The default one is Student's.
+student = equal.confint("drug[T.second]")
 print(student)
 
 # Each patient in fact had both drugs. A bivariate normal knows that, and halves the error.

@@ -9,14 +9,16 @@ rng = np.random.default_rng(4)
 students = pd.DataFrame({"aptitude": rng.normal(60, 10, 14), "hours": rng.uniform(2, 12, 14)})
 students["grade"] = 10 + 0.8 * students.aptitude + 1.5 * students.hours + rng.normal(0, 6, 14)
 
-# Under normal errors, maximum likelihood is least squares.
+# Under normal errors, maximum likelihood is least squares. Its large-sample errors come from
+# the information alone.
 linear = jl.glm("grade ~ aptitude + hours").fit(students)
-print(linear)
+large_sample = linear.with_cov(small_sample=False)
+print(large_sample)
 
 # Fourteen rows are no large sample. The posterior under the prior 1/sigma^2 allows for the
-# unknown sigma, and its intervals are the t intervals.
+# unknown sigma, and its intervals are the t intervals that a linear model has by default.
 posterior = linear.posterior(draws=100_000)
-print(posterior, linear.with_cov(small_sample=True).confint(), sep="\n\n")
+print(posterior, linear.confint(), sep="\n\n")
 
 # The draws answer questions that have no formula.
 print("aptitude points that an hour is worth:", posterior.derive(lambda p: p.hours / p.aptitude))

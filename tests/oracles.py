@@ -51,3 +51,8 @@ def assert_fit(fit, expected, tolerance=1e-7):
 
 def answer(fit):
     return np.asarray(fit.params), np.asarray(fit.se)
+
+
+def large_sample(fit):
+    """The fit, or the fits, with the figures that these formulas give."""
+    return fit.with_cov("observed", small_sample=False)

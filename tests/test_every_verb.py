@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
-from oracles import least_squares, with_ones
+from oracles import large_sample, least_squares, with_ones
 from scipy import stats
 
 import jaxlik as jl
@@ -49,7 +49,7 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def fit(model):
-    return model.fit(DATA)
+    return large_sample(model.fit(DATA))
 
 
 def test_profiles(fit):
@@ -108,7 +108,7 @@ def test_covariances(fit):
 
 
 def test_scoring(model):
-    assert_allclose(np.asarray(model.fit(DATA, method="scoring").se), SE, rtol=1e-6)
+    assert_allclose(np.asarray(large_sample(model.fit(DATA, method="scoring")).se), SE, rtol=1e-6)
 
 
 def test_predictions(fit):

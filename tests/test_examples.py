@@ -62,7 +62,7 @@ def test_regression():
     example = run("regression")
     students, visits = example.students, example.visits
     estimates, errors = least_squares(with_ones(students.aptitude, students.hours), students.grade)
-    assert_fit(example.linear, (estimates, errors))
+    assert_fit(example.large_sample, (estimates, errors))
     exact = stats.t(11, estimates[2], errors[2] * np.sqrt(14 / 11))
     assert_allclose(
         example.posterior.table().loc["hours"],

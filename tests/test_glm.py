@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import answer, assert_fit, canonical_glm, least_squares, with_ones
+from oracles import answer, assert_fit, canonical_glm, large_sample, least_squares, with_ones
 from scipy import stats
 from scipy.special import expit, xlogy
 
@@ -84,7 +84,7 @@ def test_a_users_family(rng):
 def test_the_built_in_is_its_own_logpdf(line):
     params = {"mu": jl.linear("x"), "sigma": jl.positive(1.0)}
     by_hand = jl.Model(lambda p, d: jl.families.normal.logpdf(d.y, p), params).fit(line)
-    assert_fit(by_hand, answer(jl.glm("y ~ x", "gaussian").fit(line)))
+    assert_fit(by_hand, answer(large_sample(jl.glm("y ~ x", "gaussian").fit(line))))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
-from oracles import LINE, least_squares, line_density, with_ones
+from oracles import LINE, large_sample, least_squares, line_density, with_ones
 from scipy import stats
 
 import jaxlik as jl
@@ -26,7 +26,8 @@ def test_delta_method(line):
 
 
 def test_every_form_of_hypothesis(line):
-    fit, x = jl.glm("y ~ x").fit(line), with_ones(line.x)
+    fit = large_sample(jl.glm("y ~ x").fit(line))
+    x = with_ones(line.x)
     (_, b, sigma), errors = least_squares(x, line.y)
     lr = 160 * np.log(np.std(line.y - 1.9 * line.x) / sigma)
     for hypothesis in {"x": 1.9}, lambda p: p.x - 1.9:

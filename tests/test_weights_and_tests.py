@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.scipy.stats import norm
 from numpy.testing import assert_allclose
-from oracles import assert_fit, canonical_glm, least_squares, with_ones
+from oracles import assert_fit, canonical_glm, large_sample, least_squares, with_ones
 from scipy import stats
 
 import jaxlik as jl
@@ -15,7 +15,7 @@ def test_precision_weights_are_weighted_least_squares(line, rng):
     w = rng.uniform(0.2, 5, 80)
     fit = jl.glm("y ~ x").fit(line.assign(w=w), precision_weights="w")
     estimates, errors = least_squares(with_ones(line.x) * np.sqrt(w)[:, None], line.y * np.sqrt(w))
-    assert_fit(fit, (estimates, errors))
+    assert_fit(large_sample(fit), (estimates, errors))
     mean = with_ones(line.x) @ estimates[:2]
     assert fit.loglik == pytest.approx(
         stats.norm.logpdf(line.y, mean, estimates[2] / np.sqrt(w)).sum()
@@ -33,7 +33,7 @@ def test_sampling_weights_bring_the_sandwich(line, rng):
     beta = bread @ x.T @ (w * line.y)
     scores = x * (w * (line.y - x @ beta)).to_numpy()[:, None]
     assert_allclose(fit.params.mu, beta)
-    assert_allclose(fit.cov.iloc[:2, :2], bread @ scores.T @ scores @ bread)
+    assert_allclose(fit.cov.iloc[:2, :2], bread @ scores.T @ scores @ bread * 80 / 78)
     assert (fit.nobs, np.isnan(fit.aic), "Wald test against" in str(fit)) == (80, True, True)
     for refused in (
         lambda: fit.test(["x"], "lr"),
@@ -96,7 +96,11 @@ def test_terms_and_elimination_respect_marginality(rng):
     }
     fit = jl.glm("y ~ x * z + junk", "poisson").fit(data, missing="drop")
     beta, errors = canonical_glm(with_ones(x, z, data["junk"])[:-1], data["y"][:-1], "poisson")
-    assert fit.test_terms().loc["x", "statistic"] == pytest.approx((beta[1] / errors[1]) ** 2)
+    additive = jl.glm("y ~ x + z + junk", "poisson").fit(data, missing="drop")
+    assert_fit(additive, (beta, errors))
+    assert fit.test_terms("lr").loc["x", "statistic"] == pytest.approx(
+        additive.test(["x"], "lr").statistic
+    )
     final = jl.backward(fit, alpha=0.001)
     assert (final.terms, final.nobs) == (["x", "z", "x:z"], 299)
     assert "y ~ x + z + x:z" in str(final)
