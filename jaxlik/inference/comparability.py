@@ -9,17 +9,35 @@ from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
-from jaxlik.inference.nesting import family_limits, require_nested_predictors
+from jaxlik.inference.embedding import embed
+from jaxlik.inference.nesting import family_limits, require_nested_predictors, vanishing
 
 
-def require_comparable(null: Solution, full: Solution) -> bool:
-    """Returns whether the null fixes a parameter at a limit of its range in the full model."""
+def require_nested(null: Solution, full: Solution) -> tuple[bool, float]:
+    """Refuses a null that is not within the full model, or is there in a way that has no test.
+
+    Returns whether it is at a limit of the full model, and the constant by which the full model's
+    log-likelihood exceeds its own.
+    """
     small, large = null.problem, full.problem
-    require_same_data(null, full)
     limits = family_limits(small, large)
-    require_nested_predictors(small, large)
     if bool(small.definition.penalty) != bool(large.definition.penalty):
         raise ModelError("Only one of the fits has a penalty. Use full.test(..., method='lr').")
+    if not _known_by_structure(small.definition, large.definition):
+        embedding = embed(null, full)
+        if embedding.vanished > vanishing(large, limits):
+            raise ModelError(
+                "Where the full model equals the null, some of its parameters have no effect, as a "
+                "component's mean has none when its weight is zero. The LR statistic then has no "
+                "standard distribution. Compare their AIC."
+            )
+        if embedding.limits > 1:
+            raise ModelError(
+                f"The null has {embedding.limits} of the full model's parameters at their limits, "
+                "so the LR statistic has no standard distribution."
+            )
+        return bool(embedding.limits), embedding.constant
+    require_nested_predictors(small, large)
     entries = small.layout.entries(null.estimate.theta)
     limits += [
         label
@@ -35,7 +53,16 @@ def require_comparable(null: Solution, full: Solution) -> bool:
             f"With {listing(limits)} all at their limits, the LR statistic has no standard "
             "distribution."
         )
-    return bool(limits)
+    return bool(limits), 0.0
+
+
+def _known_by_structure(small: Definition, large: Definition) -> bool:
+    """Whether families and formulas say all: both are built in, or of one family of the user's."""
+    inner, outer = small.regression, large.regression
+    if not (inner and outer):
+        return False
+    built_in = inner.recipe() is not None and outer.recipe() is not None
+    return built_in or (inner.law.root, inner.law.steps) == (outer.law.root, outer.law.steps)
 
 
 def require_same_data(first: Solution, second: Solution) -> None:

@@ -29,7 +29,7 @@ def family_limits(small: Problem, large: Problem) -> list[str]:
         )
     roots = inner.law.root, outer.law.root
     if roots[0] != roots[1] and not (inner.law.recipe and outer.law.recipe):
-        return spreads  # a user's density cannot be told from another
+        return spreads  # only their numbers can relate a user's density to another
     steps, more = ([s for s in r.law.steps if s[0] != "fixed"] for r in (inner, outer))
     held, also_held = (
         {i for s in r.law.steps if s[0] == "fixed" for i in s[1].items()} for r in (inner, outer)

@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxlik.arrays import Numbers
 from jaxlik.errors import ModelError, unknown
-from jaxlik.estimation.estimate import Estimate
+from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
-from jaxlik.inference.comparability import require_comparable
+from jaxlik.inference.comparability import require_nested, require_same_data
 from jaxlik.inference.constrained import (
     maximize_under,
     require_likelihood,
@@ -24,6 +24,7 @@ from jaxlik.inference.small_sample import RatioLaw, ratio_law_of, single_scale
 from jaxlik.inference.wald import wald_test
 
 METHODS = {"wald": "Wald", "lr": "LR", "score": "Score"}
+_SHORT_OF_LIMIT = 0.02  # in the statistic: a climb to a limit stops where rounding noise begins
 
 
 def checked_hypothesis(problem: Problem, hypothesis: Any, method: str) -> tuple[Hypothesis, bool]:
@@ -84,10 +85,13 @@ def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool
 def compare_fits(null: Solution, full: Solution) -> TestResult:
     require_likelihood(full, ())
     require_likelihood(null, ())
-    at_limit = require_comparable(null, full)
+    require_same_data(null, full)
+    at_limit, constant = require_nested(null, full)
+    shifted = replace(null.estimate, value=null.estimate.value + constant)
+    note = f"The log-likelihoods' constants differ by {constant:.6g}." if constant else ""
     # The F form is for two models that differ in their coefficients, and not in their family.
     law = ratio_law_of(full) if single_scale(null.problem) else RatioLaw()
-    return compare_maxima(null.estimate, full.estimate, "the smaller model", law, at_limit)
+    return compare_maxima(shifted, full.estimate, "the smaller model", law, at_limit, note)
 
 
 def compare_maxima(
@@ -105,7 +109,8 @@ def compare_maxima(
             f"The null has {null.rank} identified parameters and the full model {full.rank}, so "
             "there is nothing to test. The null must be the smaller model."
         )
-    if statistic < -1000 * rounding(full.value):
+    short = _SHORT_OF_LIMIT if at_limit and full.status is Status.BOUNDARY else 0.0
+    if statistic < -short - 1000 * rounding(full.value):
         raise ModelError(
             f"The null reaches {null.value:.8g}, above the full fit's {full.value:.8g}. Either it "
             "is not nested in the full model, or that fit is at a local maximum: try other starts."
