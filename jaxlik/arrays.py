@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +15,21 @@ Mask: TypeAlias = NDArray[np.bool_]
 Numbers: TypeAlias = Any  # a NumPy array on the host, or a JAX array inside compiled code
 
 EPSILON = float(np.finfo(np.float64).eps)
+# For `array.at[index]` where the index is known to be in range, which spares the checks.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def library_of(array: Numbers) -> Any:
+    """NumPy for an array on the host, where nothing needs compiling, and otherwise JAX's."""
+    return jnp if isinstance(array, jax.Array) else np
+
+
+def selector(rows: range | Indices) -> slice | Indices:
+    """Consecutive rows as a slice, which copies nothing."""
+    if isinstance(rows, range):
+        return slice(rows.start, rows.stop)
+    consecutive = len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()
+    return slice(rows[0], rows[-1] + 1) if consecutive else rows
 
 
 def enable_float64() -> None:

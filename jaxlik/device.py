@@ -1,15 +1,24 @@
-"""How much work to hand the device at once."""
+"""Which device does the work, and how much to hand it at once."""
 
+import math
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.backend import get_default_device
 
 from jaxlik.errors import ModelError
 
+_LEAST_RESIDENT = 2**16  # cells; code that reads an array in place is compiled for its shape
+
+
+def current() -> Any:
+    """JAX's default device, as this thread sees it."""
+    return get_default_device()
+
 
 def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    return current().platform != "cpu"
 
 
 def sized(cpu: int, accelerator: int) -> int:
@@ -17,13 +26,25 @@ def sized(cpu: int, accelerator: int) -> int:
     return accelerator if on_accelerator() else cpu
 
 
+def room_for(needed: float, most: int) -> int:
+    """The length of a padded array, where `most` is a power of two.
+
+    On a CPU, padding that is never touched costs nothing, so one compiled size serves all. An
+    accelerator is sent all of it, so there the lengths go up in steps of four.
+    """
+    if not on_accelerator():
+        return most
+    return min(4 ** math.ceil(math.log(max(needed, 64), 4)), most)
+
+
 def is_resident(values: Any) -> bool:
-    """Whether this is a matrix in an accelerator's memory, which is never brought to the host."""
+    """Whether this is a large array in the accelerator's memory, which is read where it is."""
     return (
         isinstance(values, jax.Array)
-        and values.ndim > 1
-        and values.shape[1] > 1
+        and not isinstance(values, jax.core.Tracer)
+        and values.size >= _LEAST_RESIDENT
         and on_accelerator()
+        and values.devices() == {current()}
     )
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlik import lapack
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.bayes.density import LogPosterior, log_density
 from jaxlik.data.threads import in_parallel
@@ -40,6 +41,7 @@ def _blackjax() -> Any:
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(lapack.unbatched, static=(0, 1, 2, 3))
 def _chain(
     plans: tuple[Plan, ...],
     warmup: int,
@@ -101,8 +103,7 @@ def sample(
         return result
 
     with progress(chains, "Chains") as bar:
-        together = not any(term.factors_matrices for term in posterior._terms)
-        each = in_parallel(chain, range(chains)) if together else list(map(chain, range(chains)))
+        each = in_parallel(chain, range(chains))
     return Chains(*map(np.stack, zip(*each, strict=True)))
 
 

@@ -21,12 +21,17 @@ from jaxlik.data.source import (
     Source,
     Stack,
     copied,
+    in_place,
     is_viewable,
 )
 from jaxlik.data.threads import WORKERS, in_parallel
 
 _SMALL_ROWS = 4096
 _ROWS_PER_WORKER = 8192  # fewer are not worth waking a thread for
+# An accelerator's block is long enough to hide the cost of launching its kernels. What a density
+# computes for each row has to fit beside it.
+_ACCELERATOR_CELLS = 2**26
+_ACCELERATOR_ROWS = 2**20
 
 
 def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: bool) -> Geometry:
@@ -35,12 +40,14 @@ def choose_geometry(fields: Sequence[Field], rows: int, parameters: int, whole: 
     if whole:
         return Geometry(rows, rows, shapes, rows)
     width = max(sum(math.prod(field.shape) for field in fields), 1)
+    if device.on_accelerator():  # there is no cache to fit, and a loop waits on the host each turn
+        most = device.power_of_two(
+            _ACCELERATOR_CELLS / max(width, parameters), 256, _ACCELERATOR_ROWS
+        )
+        length = device.power_of_two(2 * rows - 1, min(_SMALL_ROWS, most), most)
+        return Geometry(length, length, shapes, length)
     if rows <= _SMALL_ROWS and width * _SMALL_ROWS <= BLOCK_CELLS:
         return Geometry(256, _SMALL_ROWS, shapes, 256)
-    if device.on_accelerator():  # a chunk is then one launch, and there is no cache to fit
-        capacity = device.power_of_two(min(2 * rows - 1, 2**27 / width), 256, 2**27)
-        chunk = device.power_of_two(2**24 / max(width, parameters), 256, capacity)
-        return Geometry(chunk, max(capacity, 2 * chunk), shapes, chunk)
     chunk = 2048 if width <= 8 else 1024 if width <= 16 else 512
     # Every block returns a parameter-by-parameter matrix, which must be little beside it.
     cells = max(BLOCK_CELLS, min(8 * parameters**2, 2 * rows * width))
@@ -59,7 +66,7 @@ def load(
             fields, geometry, np.array_split(np.arange(count), min(shares, count)), False, devices
         )
     room, spans = count - 2 * SLACK, []
-    if room >= geometry.capacity > geometry.chunk:
+    if room >= geometry.capacity:
         threads = device.sized(WORKERS, 1)
         blocks = threads * math.ceil(room / geometry.capacity / threads)
         edges = SLACK + geometry.chunk * (
@@ -67,7 +74,8 @@ def load(
         )
         spans = [range(*pair) for pair in pairwise(edges.tolist()) if pair[0] < pair[1]]
     rest = np.r_[:SLACK, spans[-1].stop : count] if spans else np.arange(count)
-    shared = bool(spans) and any(is_viewable(field) and field.shape for field in fields)
+    viewed = bool(spans) and any(is_viewable(field) and field.shape for field in fields)
+    shared = viewed and not device.on_accelerator()  # which is sent a copy
     return _source(fields, geometry, [*spans, *_divide(rest, geometry)], shared, devices)
 
 
@@ -75,7 +83,8 @@ def one_block(fields: Sequence[Field], geometry: Geometry, count: int) -> Source
     """A copy of all the rows, for code that loops over passes itself. Few are a single chunk."""
     step = device.power_of_two(count / 8, 8, 2**30)
     capacity = step * math.ceil(count / step)
-    chunk = capacity if count <= 2 * _SMALL_ROWS else min(geometry.chunk, step)
+    whole = count <= 2 * _SMALL_ROWS or device.on_accelerator()
+    chunk = capacity if whole else min(geometry.chunk, step)
     geometry = Geometry(chunk, capacity, geometry.fields, chunk)
     return _source(fields, geometry, [np.arange(count)], borrowed=False)
 
@@ -111,16 +120,18 @@ def _source(
     devices: tuple[Any, ...] = (),
     views: bool = True,
 ) -> Source:
+    def buffer(field: Field, own: range | Indices) -> tuple[Any, int]:
+        if views and field.is_resident and len(devices) < 2:
+            return in_place(field, own, geometry.capacity), 0
+        if views and isinstance(own, range) and is_viewable(field):
+            return _view(field, own, geometry.capacity)
+        return copied(field, own, geometry)
+
     def block(number: int) -> Block:
         own, place = rows[number], devices[number % len(devices)] if devices else None
-        parts = [
-            _view(field, own, geometry.capacity)
-            if views and isinstance(own, range) and is_viewable(field)
-            else copied(field, own, geometry)
-            for field in fields
-        ]
+        parts = [buffer(field, own) for field in fields]
         header = np.array([len(own), *(start for _, start in parts)], np.int32)
-        result = Block(tuple(buffer for buffer, _ in parts), header)  # type: ignore[arg-type]
+        result = Block(tuple(values for values, _ in parts), header)  # type: ignore[arg-type]
         # A CPU reads a small block where it is, at less cost than placing it.
         stays = geometry.capacity == _SMALL_ROWS and not (devices or device.on_accelerator())
         return result if stays else jax.device_put(result, place)

@@ -1,7 +1,8 @@
 """Rows in memory, cut into blocks of one shape, so that their number never causes a compile.
 
 A thread hands compiled code one block at a time, and that code walks through the block in
-chunks small enough to stay in cache. Where it can, a block is a view of the caller's array.
+chunks small enough to stay in cache. Where it can, a block is a view of the caller's array. On
+an accelerator a block is one chunk, and an array that is already there is read in place.
 """
 
 import math
@@ -11,11 +12,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlik import device
-from jaxlik.arrays import Indices, Numbers
+from jaxlik.arrays import IN_BOUNDS, Indices, Numbers, selector
 from jaxlik.data.threads import WORKERS, in_parallel
 
 ALIGNMENT = 64  # bytes; JAX shares a NumPy array's memory only if it is aligned like this
@@ -47,11 +49,18 @@ class Field(NamedTuple):
         )
 
     @property
+    def arrays(self) -> tuple[Numbers, ...]:
+        return self.values.columns if isinstance(self.values, Stack) else (self.values,)
+
+    @property
+    def is_resident(self) -> bool:
+        return all(map(device.is_resident, self.arrays))
+
+    @property
     def storage(self) -> np.dtype:
         """A large, narrow matrix stays narrow, and is widened one chunk at a time."""
-        parts = self.values.columns if isinstance(self.values, Stack) else [self.values]
-        own = np.result_type(*(part.dtype for part in parts))
-        large = len(parts[0]) * math.prod(self.shape) > BLOCK_CELLS
+        own = np.result_type(*(array.dtype for array in self.arrays))
+        large = len(self.arrays[0]) * math.prod(self.shape) > BLOCK_CELLS
         return (
             own if large and own.itemsize < np.dtype(self.dtype).itemsize else np.dtype(self.dtype)
         )
@@ -63,8 +72,15 @@ class Form(NamedTuple):
     dtype: type
 
 
+class InPlace(NamedTuple):
+    """Stands for the buffer of a field whose arrays are in an accelerator's memory."""
+
+    arrays: tuple[Array, ...]
+    rows: Array  # those of the block, with the last repeated to fill it
+
+
 class Block(NamedTuple):
-    buffers: tuple[Array, ...]  # one for each field, flat
+    buffers: tuple[Any, ...]  # one for each field: a flat array, or `InPlace`
     header: Array  # the number of rows, then where each buffer's rows begin
 
 
@@ -80,7 +96,7 @@ class Geometry:
     def narrowed(self) -> "Geometry":
         """Shorter chunks, for a pass that reads each twice and has no matrix product to feed."""
         width = sum(math.prod(form.shape) for form in self.fields)
-        if self.chunk == self.capacity or width <= 40 or device.on_accelerator():
+        if self.chunk == self.capacity or width <= 40:
             return self
         return replace(self, chunk=min(self.chunk, 128 if width > 96 else 256))
 
@@ -93,7 +109,11 @@ class Geometry:
         start: list[Any]
         for number, (shape, stacked, dtype) in enumerate(self.fields):
             buffer, width, row = block.buffers[number], math.prod(shape), index * self.chunk
-            if stacked:
+            if isinstance(buffer, InPlace):
+                rows = _slice(buffer.rows, [row], [self.chunk])
+                parts = [part.at[rows].get(**IN_BOUNDS) for part in buffer.arrays]
+                array = jnp.stack(parts) if stacked else parts[0]
+            elif stacked:
                 start = [row // self.tile, np.int32(0), row % self.tile]
                 array = _slice(buffer.reshape(-1, width, self.tile), start, [1, width, self.chunk])[
                     0
@@ -149,7 +169,7 @@ class Source:
         parts = in_parallel(lambda block: np.asarray(kernel(block)), self.blocks)
         result = np.empty((self.count, *parts[0].shape[1:]), parts[0].dtype)
         for rows, part in zip(self.rows, parts, strict=True):
-            result[_selector(rows)] = part[: len(rows)]
+            result[selector(rows)] = part[: len(rows)]
         return result
 
     def with_field(self, number: int, field: Field) -> "Source":
@@ -187,10 +207,6 @@ class Source:
         return replace(self, geometry=replace(self.geometry, fields=fields), blocks=blocks)
 
 
-def _selector(rows: range | Indices) -> slice | Indices:
-    return slice(rows.start, rows.stop) if isinstance(rows, range) else rows
-
-
 def is_viewable(field: Field) -> bool:
     values = field.values
     if not isinstance(values, np.ndarray) or values.dtype != field.storage or values.itemsize < 4:
@@ -199,10 +215,14 @@ def is_viewable(field: Field) -> bool:
 
 
 @partial(jax.jit, static_argnums=2)
-def _cut(matrix: Array, rows: Array, capacity: int) -> Array:
-    """A block's buffer, made on the device from its first row or from all its rows."""
-    rows = rows if rows.ndim else rows + lax.iota(np.int64, capacity)
-    return jax.numpy.pad(matrix.at[rows].get(mode="clip").ravel(), (0, SLACK))
+def _row_numbers(first: int, last: int, capacity: int) -> Array:
+    return jnp.minimum(first + lax.iota(np.int64, capacity), last)
+
+
+def in_place(field: Field, rows: range | Indices, capacity: int) -> InPlace:
+    if isinstance(rows, range):
+        return InPlace(field.arrays, _row_numbers(rows[0], rows[-1], capacity))
+    return InPlace(field.arrays, jax.device_put(np.pad(rows, (0, capacity - len(rows)), "edge")))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
@@ -215,21 +235,18 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Numbers:
 def copied(field: Field, rows: range | Indices, geometry: Geometry) -> tuple[Numbers, int]:
     width, chunks = math.prod(field.shape), math.ceil(len(rows) / geometry.chunk)
     slack = 0 if isinstance(field.values, Stack) else SLACK
-    if device.is_resident(field.values):
-        first = np.int64(rows[0]) if isinstance(rows, range) else np.resize(rows, geometry.capacity)
-        return _cut(field.values, first, geometry.capacity), 0
     buffer = aligned((geometry.capacity * width + slack,), field.storage)
     used = buffer[: chunks * geometry.chunk * width]
     if padding := chunks * geometry.chunk - len(rows):
         # A real row at weight zero: a row of zeros could make derivatives NaN.
         rows = np.append(rows, np.full(padding, rows[-1]))
-    values = field.values
+    values, own = field.values, selector(rows)
     if isinstance(values, Stack):
         target = used.reshape(chunks, width, geometry.chunk)
         for number, column in enumerate(values.columns):
-            target[:, number] = column[_selector(rows)].reshape(chunks, -1)
+            target[:, number] = np.asarray(column)[own].reshape(chunks, -1)
     elif is_viewable(field) and not isinstance(rows, range):
         np.take(values, rows, axis=0, out=used.reshape(len(rows), *field.shape), mode="clip")
     else:
-        used.reshape(len(rows), *field.shape)[:] = values[_selector(rows)]
+        used.reshape(len(rows), *field.shape)[:] = np.asarray(values)[own]
     return buffer, 0

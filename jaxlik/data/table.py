@@ -151,7 +151,16 @@ class Table:
         return len(self.origin if self.rows is None else self.rows)
 
     def __getitem__(self, name: str) -> Column:
-        """The column, with an (n, 1) matrix as a vector."""
+        """The column, with an (n, 1) matrix as a vector. A vector is always on the host."""
+        column = self.in_place(name)
+        return column if isinstance(column, Factor) or column.ndim > 1 else np.asarray(column)
+
+    def is_resident(self, name: str) -> bool:
+        """Whether this names a column in an accelerator's memory."""
+        return name in self.names and device.is_resident(self.matrix(name))
+
+    def in_place(self, name: str) -> Column:
+        """As `table[name]`, but a vector that is in an accelerator's memory stays there."""
         column = self.matrix(name)
         single = not isinstance(column, Factor) and column.shape[1:] == (1,)
         return column[:, 0] if single else column
@@ -173,7 +182,8 @@ class Table:
         """Whether this text, in a model, means a column rather than a number or an expression."""
         if self._fitted is None or (text in self.names and text not in self.origin.names):
             return text in self.names
-        return text in self._fitted
+        can_only_be_a_name = text.isidentifier() and text != "pi"
+        return text in self._fitted or (can_only_be_a_name and text in self.names)
 
     def read_as(self, names: Collection[str] | None) -> Table:
         """New rows, on which expressions mean what they meant in a fit to columns so named."""

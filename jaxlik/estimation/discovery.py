@@ -58,7 +58,7 @@ def needs(
     ):
 
         def reading(name: str, squeezed: bool = squeezed, preferred: Any = preferred) -> Reading:
-            column = table[name] if squeezed else table.matrix(name)
+            column = table.in_place(name) if squeezed else table.matrix(name)
             if isinstance(column, Factor):
                 return _text(name, column, definition.response)
             if preferred is None:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Mask, Numbers
+from jaxlik.arrays import Floats, Indices, Mask, Numbers, selector
+from jaxlik.data.threads import WORKERS, in_parallel
 from jaxlik.estimation.estimate import Cause, Estimate, Spread, Status
 
 STATUSES, _CAUSES = list(Status), list(Cause)
+_WORTH_THREADS = 2**21  # cells; touching so much new memory takes milliseconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,10 @@ class Estimates:
     @classmethod
     def invalid(cls, count: int, size: int) -> "Estimates":
         def full(value: Any, *shape: int) -> Numbers:
-            return np.full((count, *shape), value)
+            array = np.empty((count, *shape), np.result_type(value))
+            parts = np.array_split(array, WORKERS) if array.size > _WORTH_THREADS else [array]
+            in_parallel(lambda part: part.fill(value), parts)
+            return array
 
         return cls(
             theta=full(np.nan, size),
@@ -59,9 +64,10 @@ class Estimates:
     def take(self, ids: Any) -> "Estimates":
         return Estimates(*(getattr(self, field.name)[ids] for field in fields(self)))
 
-    def put(self, ids: Any, other: "Estimates") -> None:
+    def put(self, ids: Indices, other: "Estimates") -> None:
+        own = selector(ids)
         for field in fields(self):
-            getattr(self, field.name)[ids] = getattr(other, field.name)
+            getattr(self, field.name)[own] = getattr(other, field.name)
 
     def set(self, ids: Any, status: Status, cause: Cause = Cause.PLAIN, **values: Any) -> None:
         for name, value in (
@@ -109,7 +115,7 @@ class Estimates:
         """Roots of the covariances of some functions, with a row of NaN for one that has none."""
         with np.errstate(all="ignore"):
             roots = jacobians @ self.basis
-            if len(ids := np.flatnonzero(~self.has(Status.CONVERGED))):
+            if len(ids := np.flatnonzero(~self.has(Status.CONVERGED) | self.weak.any(axis=1))):
                 weak, slopes = self.weak[ids, None], np.broadcast_to(jacobians, roots.shape)[ids]
                 regular, moved = np.where(weak, 0, roots[ids]), np.where(weak, roots[ids], 0)
                 sound = Spread.is_sound(regular, moved) & ~(

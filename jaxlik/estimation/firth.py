@@ -17,6 +17,7 @@ from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.design import Design
 from jaxlik.estimation.regularity import whitener
 from jaxlik.families.law import Law
+from jaxlik.optimize.definite import inverse_root
 from jaxlik.optimize.objective import Expansion
 from jaxlik.parameters.specs import linear
 from jaxlik.parameters.views import Parameters
@@ -47,7 +48,7 @@ def traced_penalty(
 ) -> Array:
     """The penalty in plain JAX, for code that differentiates it itself."""
     weights = counts * information(predictor)[0]
-    return jnp.log(jnp.diagonal(jnp.linalg.cholesky((matrix.T * weights) @ matrix))).sum()
+    return -jnp.log(jnp.diagonal(inverse_root((matrix.T * weights) @ matrix))).sum()
 
 
 class Firth:

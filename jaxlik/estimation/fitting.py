@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
 from jaxlik.data.table import Table
@@ -67,11 +65,9 @@ class Solution:
         self.target.verify()
         problem, theta = self.problem, self.estimate.theta
         if problem.rows.table.origin.lends:
-            targets = self.target, self.target.on(rebind(problem, problem.rows))
-            then, now = (target.density.expand(theta, False) for target in targets)
-            if not np.array_equal(
-                [then.value, *then.score], [now.value, *now.score], equal_nan=True
-            ):
+            value, score, _ = self.target.density.expand(theta, False)
+            reread = self.target.on(rebind(problem, problem.rows))
+            if not reread.density.repeats(theta, False, value, score):
                 raise DataError("The data have been changed since this fit was made. Fit again.")
         return problem.rows.table
 

@@ -71,11 +71,13 @@ def distinct_ends(
 ) -> tuple[End, ...]:
     """The best end comes first. `finish(start, reached)` ends a climb and gives its verdict."""
     ends = [first]
-    capacity, free = min(capacity_for(points.shape[1], 0), _AT_ONCE), np.ones(points.shape[1], bool)
+    capacity = min(capacity_for(points.shape[1], 0, _AT_ONCE), _AT_ONCE)
+    free = np.ones(points.shape[1], bool)
     for first_row in range(0, len(points), capacity):
         ids = np.arange(len(batch := points[first_row : first_row + capacity]))
         state = target.many(capacity).climb(batch, ids, free, _BATCH_PASSES, Settings()).state
-        for start, theta, value in zip(batch, state.theta[ids], state.value[ids], strict=True):
+        thetas, values = np.asarray(state.theta)[ids], np.asarray(state.value)[ids]
+        for start, theta, value in zip(batch, thetas, values, strict=True):
             known = _among(ends, theta, value, None)
             if known is None:
                 estimate = finish(start, theta)

@@ -85,7 +85,7 @@ class Problem:
 
     def column(self, name: str) -> Numbers:
         len(self.rows.table)  # refused if the rows are not held
-        return self.wiring.fields[self.wiring.columns[name]].values
+        return np.asarray(self.wiring.fields[self.wiring.columns[name]].values)
 
     @cached_property
     def response_traits(self) -> tuple[bool, float, float] | None:

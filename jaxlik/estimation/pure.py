@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
-from jaxlik.arrays import Floats, Mask, require_float64
+from jaxlik.arrays import Floats, Mask, Numbers, require_float64
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import TRIALS, Definition
 from jaxlik.estimation.firth import row_information, traced_penalty
@@ -24,7 +23,8 @@ from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import call, one_number
 from jaxlik.likelihood.graph import Graph
 from jaxlik.likelihood.tracing import afresh
-from jaxlik.optimize import trust_region
+from jaxlik.optimize import definite, trust_region
+from jaxlik.optimize.definite import inverse_root
 from jaxlik.optimize.rules import Stop
 from jaxlik.optimize.trust_region import Settings, State
 from jaxlik.parameters.layout import Layout
@@ -33,6 +33,7 @@ from jaxlik.record import Record
 
 Function = Callable[[Array], Array]
 _FEW = 4
+_RIDGE = 1e-12  # of the diagonal; it lets a collinear design have a start
 
 
 @jax.tree_util.register_dataclass
@@ -80,7 +81,8 @@ def solve(
         return lambda theta: both(theta)[0], objective, slope(objective)
 
     def by_matrix(linear: Function, vector: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linear)(vector), vector)
+        root = inverse_root(-jax.jacfwd(linear)(vector))
+        return -root @ (vector @ root)
 
     loglik, objective, score = functions(lax.stop_gradient)
     reached = _climb(objective, score, first, max_iter)
@@ -93,7 +95,7 @@ def solve(
     loglik, objective, score = functions(lambda c: jnp.where(converged, c, lax.stop_gradient(c)))
     theta = as_root(score, reached, by_matrix)
     firth = data.definition.regression and data.definition.regression.firth
-    basis = _whitener(-jax.jacfwd(jax.grad(loglik) if firth else score)(theta))
+    basis = inverse_root(-jax.jacfwd(jax.grad(loglik) if firth else score)(theta))
     squares = jnp.sum((jax.jacfwd(entries)(theta) @ basis) ** 2, axis=1)
     errors = jnp.where(layout.estimated, jnp.sqrt(jnp.where(layout.estimated, squares, 1.0)), 0.0)
     return Solved(
@@ -106,7 +108,7 @@ def solve(
 
 def _is_regular(score: Function, theta: Array, limited: Mask) -> Array:
     slope, information = score(theta), -jax.jacfwd(score)(theta)
-    basis, move = _whitener(information), PROBE * random_signs(len(theta))
+    basis, move = inverse_root(information), PROBE * random_signs(len(theta))
     return (
         is_plain(theta, slope, information, basis)
         & is_clear_of_limits(basis, limited)
@@ -243,12 +245,6 @@ def _climb(objective: Function, score: Function, start: Array, steps: int) -> Ar
     return jnp.where(state.stop == Stop.FLAT, state.trial, state.theta)
 
 
-def _whitener(information: Array) -> Array:
-    return solve_triangular(
-        jnp.linalg.cholesky(information), np.eye(len(information)), lower=True
-    ).T
-
-
 def _entries(layout: Layout, theta: Array) -> Array:
     p = labelled_parameters(layout, _inputs(layout, theta), False)
     return jnp.concatenate([b.spec.transform.entries(p[name]) for name, b in layout.blocks.items()])
@@ -271,25 +267,27 @@ def _start(data: TracedData, layout: Layout, given: Mapping[str, Any] | None) ->
 
 
 def _typical(data: TracedData, layout: Layout) -> Array:
-    """A family's starts are NumPy code, so they come by a callback, once for a whole `vmap`."""
-    intercepts = {
-        n: np.array([name == "Intercept" for name in d.names], float)
-        for n, d in data.designs.items()
-    }
+    """A user's family gives its starts by NumPy code, so those come by a callback."""
+    constants = {name: _constant(data, name) for name in data.designs}
+    arguments: Any = lax.stop_gradient((constants, data.columns, data.offsets, data.weights))
+    entries = partial(typical_entries, data.definition, layout)
+    assert data.definition.regression is not None
+    if data.definition.regression.law.recipe:
+        return entries(*jax.tree.map(jnp.asarray, arguments), xp=jnp)
 
-    def on_host(columns: Any, offsets: Any, weights: Any, constants: Any) -> Floats:
-        return typical_entries(
-            data.definition,
-            layout,
-            *jax.tree.map(np.asarray, (constants, columns, offsets, weights)),
-        )
+    def on_host(*given: Any) -> Floats:
+        return entries(*jax.tree.map(np.asarray, given))
 
-    constants = {
-        name: intercept
-        if intercept.any() or not intercept.size
-        else jnp.linalg.lstsq(data.matrices[name], jnp.ones(data.rows))[0]
-        for name, intercept in intercepts.items()
-    }
-    arguments = lax.stop_gradient((data.columns, data.offsets, data.weights, constants))
     shape = jax.ShapeDtypeStruct((len(layout.labels),), np.float64)
     return jax.pure_callback(on_host, shape, *arguments, vmap_method="broadcast_all")
+
+
+def _constant(data: TracedData, name: str) -> Numbers:
+    """The coefficients that come nearest to making a predictor one in every row."""
+    intercept = np.array([column == "Intercept" for column in data.designs[name].names], float)
+    if intercept.any() or not intercept.size:
+        return intercept
+    matrix = lax.stop_gradient(jnp.asarray(data.matrices[name], float))
+    squares = matrix.T @ matrix
+    ridge = jnp.diag(_RIDGE * jnp.diag(squares) + 1e-300)
+    return definite.solve(squares + ridge, matrix.sum(axis=0))

@@ -7,11 +7,14 @@ standard error. So one more score is computed, that far away, and compared with 
 
 from functools import lru_cache
 
+import jax
 import numpy as np
 import scipy.linalg
+from jax import Array
 
 from jaxlik.arrays import Floats, Mask, Numbers
-from jaxlik.optimize.definite import MOST_ELIMINATED
+from jaxlik.lapack import MOST_ELIMINATED
+from jaxlik.optimize.definite import inverse_root
 from jaxlik.optimize.objective import Expansion, Objective
 from jaxlik.optimize.rules import resolution
 
@@ -127,8 +130,10 @@ def agrees(move: Numbers, fall: Numbers, basis: Numbers) -> Numbers:
     )
 
 
-def whiteners(matrices: Floats) -> Floats:
+def whiteners(matrices: Numbers) -> Numbers:
     """As `whitener` for each matrix, with NaN for None."""
+    if isinstance(matrices, Array):
+        return jax.vmap(inverse_root)(matrices)
     count, size, _ = matrices.shape
     if size > MOST_ELIMINATED or count < 3 * size:
         each = [whitener(matrix) for matrix in matrices]

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxlik.arrays import Floats, Indices, Mask, Numbers
+from jaxlik.arrays import Floats, Indices, Mask, Numbers, selector
 from jaxlik.estimation import limits
 from jaxlik.estimation.estimate import Cause, Status
 from jaxlik.estimation.estimates import Estimates
@@ -61,7 +63,7 @@ class Objectives:
     def padded(self, values: Floats, ids: Indices) -> Floats:
         """Values for some members, in an array for all."""
         result = np.zeros((self.batch.capacity, *values.shape[1:]))
-        result[ids] = values
+        result[selector(ids)] = values
         return result
 
     def at(self, points: Floats, ids: Indices, free: Mask | None = None) -> Expansions:
@@ -89,11 +91,56 @@ class Objectives:
 
         climb = newton_many(expand, points, ids, free, passes, settings)
         # Reverse mode draws NaN from the unused branch of a `where`, and forward mode does not.
-        stuck = ids[climb.state.value[ids] == -np.inf]
+        stuck = ids[np.asarray(climb.state.value)[ids] == -np.inf]
         if not likelihood.plan.forward and np.isfinite(self.at(points[stuck], stuck).value).any():
             likelihood.guard()
             return self.climb(starts, ids, free, passes, settings)
         return climb
+
+
+class _Ends(NamedTuple):
+    """Where climbs ended, and what that shows without another pass."""
+
+    theta: Numbers
+    value: Numbers
+    score: Numbers
+    stop: Numbers
+    steps: Numbers
+    final_theta: Numbers  # after one more Newton step
+    final_value: Numbers
+    basis: Numbers
+    plain: Numbers  # settled, well conditioned, and clear of the limits
+    regular: Numbers  # and the last step has served as the probe
+
+
+def _ends(climb: Climb, limited: Mask) -> _Ends:
+    state = climb.state
+    basis = whiteners(state.information)
+    plain = is_plain(state.theta, 0 * state.theta, state.information, basis)
+    plain &= (state.stop == Stop.FLAT) & is_clear_of_limits(basis, limited)
+    return _Ends(
+        state.theta,
+        state.value,
+        state.score,
+        state.stop,
+        climb.steps,
+        state.trial,
+        state.value + state.decrement / 2,
+        basis,
+        plain,
+        plain & climb.agrees & (inflation_of(state.information, basis) < WELL_CONDITIONED),
+    )
+
+
+_ends_on_device = jax.jit(_ends)
+
+
+def _ends_of(climb: Climb, ids: Indices, limited: Mask) -> _Ends:
+    """On the host. A CPU spares the compile, and an accelerator spares the host the work."""
+    own = selector(ids)
+    if isinstance(climb.steps, np.ndarray):
+        return _ends(jax.tree.map(lambda part: part[own], climb), limited)
+    return _Ends(*(part[own] for part in jax.device_get(_ends_on_device(climb, limited))))
 
 
 def settle(
@@ -114,34 +161,37 @@ def settle(
     size = starts.shape[1]
     free = np.ones(size, bool) if free is None else free
     climb = objectives.climb(starts, ids, free, passes, Settings(tolerance))
-    state, result = climb.state, Estimates.invalid(len(ids), size)
-    theta, value, information = state.theta[ids], state.value[ids], state.information[ids]
-    flat, rank = state.stop[ids] == Stop.FLAT, int(free.sum())
+    result = Estimates.invalid(len(ids), size)
+    rank = int(free.sum())
     with np.errstate(all="ignore"):
-        basis = whiteners(information)
-        plain = flat & is_plain(theta, np.zeros_like(theta), information, basis)
-        plain &= is_clear_of_limits(basis, constraints.limited)
-        regular = plain & climb.agrees[ids] & (inflation_of(information, basis) < WELL_CONDITIONED)
-        some, move = np.flatnonzero(plain & ~regular), PROBE * random_signs(size) * free
+        ends = _ends_of(climb, ids, constraints.limited)
+        theta, value, basis, regular = ends.theta, ends.value, ends.basis, ends.regular.copy()
+        some, move = np.flatnonzero(ends.plain & ~regular), PROBE * random_signs(size) * free
         probe = objectives.at(theta[some] + basis[some] @ move, ids[some], free)
-        regular[some] = agrees(move, state.score[ids[some]] - probe.score, basis[some])
-        regular[regular] = ~limits.may_be_noise_in_bulk(
-            lambda points, which: objectives.at(points, ids[regular][which]).value,
-            theta[regular],
-            starts[regular],
-            basis[regular],
-            constraints.noisy & free,
-        )
+        regular[some] = agrees(move, ends.score[some] - probe.score, basis[some])
+        if constraints.noisy.any():
+            regular[regular] = ~limits.may_be_noise_in_bulk(
+                lambda points, which: objectives.at(points, ids[regular][which]).value,
+                theta[regular],
+                starts[regular],
+                basis[regular],
+                constraints.noisy & free,
+            )
+        own = selector(np.flatnonzero(regular))
         result.set(
-            regular,
+            own,
             Status.CONVERGED,
-            theta=state.trial[ids[regular]],
-            value=(value + state.decrement[ids] / 2)[regular],
-            basis=(basis * free)[regular],
+            theta=ends.final_theta[own],
+            value=ends.final_value[own],
+            basis=basis[own] if free.all() else basis[own] * free,
             weak=False,
             bounded=True,
             rank=rank,
         )
+        result.iterations[:] = ends.steps
+        if regular.all():
+            return result
+        information = np.asarray(climb.state.information)[selector(ids)]
 
         def stopped(some: Indices) -> Stopped:
             return Stopped(
@@ -155,14 +205,11 @@ def settle(
 
         def climbed(which: Indices, settings: Settings) -> Floats:
             own = ids[weak[which]]
-            return objectives.climb(
-                starts[weak[which]], own, free, _SECOND_PASSES, settings
-            ).state.value[own]
+            again = objectives.climb(starts[weak[which]], own, free, _SECOND_PASSES, settings)
+            return np.asarray(again.state.value)[own]
 
         spikes = (
-            (state.stop[ids] != Stop.RUNNING)
-            & ~regular
-            & limits.spiked(theta, information).any(axis=1)
+            (ends.stop != Stop.RUNNING) & ~regular & limits.spiked(theta, information).any(axis=1)
         )
         if len(some := np.flatnonzero(spikes)):
             some = some[collapsed(stopped(some), constraints)]
@@ -174,11 +221,10 @@ def settle(
                 value=value[some],
                 rank=rank,
             )
-        if len(weak := np.flatnonzero(flat & ~regular & ~spikes)):
+        if len(weak := np.flatnonzero((ends.stop == Stop.FLAT) & ~regular & ~spikes)):
             found = sort_out(stopped(weak), constraints)
             sure = ~higher_ground(
                 stopped(weak), found, None if unimodal else climbed, constraints.limited
             )
             result.put(weak[sure], found.take(sure))
-    result.iterations[:] = climb.steps[ids]
     return result

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from jaxlik.arrays import Floats, Mask
+from jaxlik.data.threads import serial_blas
 from jaxlik.errors import ModelError
 from jaxlik.estimation import matrix_free
 from jaxlik.estimation.diagnosis import Diagnosis
@@ -162,13 +161,8 @@ def _without_information(
     return judge_in_full() if size <= MOST_FOR_A_MATRIX else verdict(run, Status.STALLED)
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 def _quiet_blas(size: int) -> AbstractContextManager[Any]:
     """After a threaded call, BLAS's workers spin on the cores that the next pass needs."""
     if 50 < size <= MOST_DENSE:
-        return _thread_pools().limit(limits=1, user_api="blas")
+        return serial_blas()
     return nullcontext()

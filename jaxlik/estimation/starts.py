@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Numbers, library_of
 from jaxlik.data.design import Design
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.definition import Definition
@@ -61,39 +61,51 @@ def typical_entries(
     columns: Mapping[str, Floats],
     offsets: Mapping[str, Floats | None],
     weights: Floats | None,
-) -> Floats:
-    """A built-in's start for each label. Rows are along the last axis, so fits may be many."""
+    xp: Any = np,
+) -> Numbers:
+    """A built-in's start for each label. Rows are along the last axis, so fits may be many.
+
+    The summaries of the rows are taken wherever the rows are, and the result is an array of `xp`.
+    """
     assert definition.regression is not None
-    typical, fits = (
-        definition.regression.typical(columns),
-        next(iter(columns.values())).shape[:-1],
-    )
-    entries = np.empty((*fits, len(layout.labels)))
+    typical = definition.regression.typical(columns)
+    fits = next(iter(columns.values())).shape[:-1]
+    parts = []
     with np.errstate(all="ignore"):
         for name, spec in definition.specs.items():
+            given = xp.asarray(typical[name], float) if name in typical else None
             if isinstance(spec, Linear):
-                level = spec.link.forward(np.float64(typical.get(name, np.nan))) - _level(
-                    offsets[name], spec, weights
-                )
-                value = (
-                    constants[name]
-                    * np.where(np.isfinite(level), level, _NEUTRAL.get(spec.link.name, 0.0))[
-                        ..., None
-                    ]
-                )
+                level = _level(given, offsets[name], spec, weights, xp)
+                value = constants[name] * level[..., None]
             else:
-                declared = spec.transform.entries(spec.start)
-                value = np.asarray(typical.get(name, declared), float)
-                value = value[..., None] if name in typical and not spec.start.ndim else value
-                if spec.transform.elementwise or value.ndim > 1:
-                    admitted = np.isfinite(spec.transform.unconstrain(value)).all(
-                        axis=-1, keepdims=True
-                    )
-                else:
-                    admitted = spec.transform.admits(spec.transform.from_entries(value))
-                value = np.where(admitted, value, declared)
-            entries[..., layout.blocks[name].labelled] = value
-    return entries
+                value = _admitted(given, spec, xp)
+            parts.append(xp.broadcast_to(value, (*fits, len(layout.blocks[name].labels))))
+    return xp.concatenate(parts, axis=-1)
+
+
+def _level(
+    typical: Numbers | None, offset: Numbers | None, spec: Linear, weights: Numbers | None, xp: Any
+) -> Numbers:
+    """The constant predictor that, with the offset, gives a parameter its typical value."""
+    neutral = xp.asarray(_NEUTRAL.get(spec.link.name, 0.0))
+    if typical is None:
+        return neutral
+    level = spec.link.forward(typical) - xp.asarray(_mean_offset(offset, spec, weights))
+    return xp.where(xp.isfinite(level), level, neutral)
+
+
+def _admitted(typical: Numbers | None, spec: Value, xp: Any) -> Numbers:
+    """The entries of a typical value, or the declared ones where it is out of range."""
+    transform = spec.transform
+    declared = transform.entries(spec.start)
+    if typical is None:
+        return declared
+    entries = typical if spec.start.ndim else typical[..., None]
+    if transform.elementwise or entries.ndim > 1 or xp is not np:
+        admitted = xp.isfinite(transform.unconstrain(entries, xp)).all(axis=-1, keepdims=True)
+    else:
+        admitted = transform.admits(transform.from_entries(entries))
+    return xp.where(admitted, entries, declared)
 
 
 def constant_of(design: Design, rows: int) -> Floats:
@@ -105,14 +117,15 @@ def constant_of(design: Design, rows: int) -> Floats:
     return np.linalg.lstsq(sample / lengths, np.ones(len(sample)), rcond=1e-8)[0] / lengths
 
 
-def _level(offset: Floats | None, spec: Linear, weights: Floats | None) -> Any:
+def _mean_offset(offset: Numbers | None, spec: Linear, weights: Numbers | None) -> Numbers:
     """The constant that an offset amounts to."""
     if offset is None:
         return 0.0
+    xp = library_of(offset)
     if spec.link.name != "log":
-        return np.average(offset, -1, weights)
+        return xp.average(offset, -1, weights)
     top = offset.max(axis=-1, keepdims=True)
-    return top[..., 0] + np.log(np.average(np.exp(offset - top), -1, weights))
+    return top[..., 0] + xp.log(xp.average(xp.exp(offset - top), -1, weights))
 
 
 def _coefficients(name: str, spec: Linear, design: Design) -> Floats:

@@ -187,8 +187,4 @@ class Target:
             )
 
     def _repeats_witness(self, likelihood: Likelihood) -> bool:
-        if self._witness is None:
-            return True
-        theta, curvature, value, score = self._witness
-        now = likelihood.expand(theta, curvature)
-        return np.array_equal([now.value, *now.score], [value, *score], equal_nan=True)
+        return self._witness is None or likelihood.repeats(*self._witness)

@@ -146,7 +146,7 @@ def beta_sample(key: Array, p: Any) -> Array:
 
 def _beta_start(y: Floats) -> dict[str, Any]:
     mean = y.mean(axis=-1)
-    return {"mu": mean, "precision": np.maximum(mean * (1 - mean) / y.var(axis=-1) - 1, 0.1)}
+    return {"mu": mean, "precision": (mean * (1 - mean) / y.var(axis=-1) - 1).clip(0.1)}
 
 
 beta = built_in(

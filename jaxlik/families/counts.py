@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.special import xlogy
 
@@ -20,7 +19,7 @@ _LARGE_MEAN = 1e4  # JAX's Poisson sampler works in float32, and drifts from abo
 
 
 def _is_count(y: Floats) -> Mask:
-    return (y >= 0) & (y == np.rint(y))
+    return (y >= 0) & (y == y.round())
 
 
 def _times(count: Array, log: Array, p: Any) -> Array:
@@ -145,7 +144,7 @@ def poisson_sample(key: Array, mean: Array) -> Array:
 
 
 def _mean_count(y: Floats) -> Any:
-    return np.maximum(y.sum(axis=-1), 0.5) / y.shape[-1]
+    return y.sum(axis=-1).clip(0.5) / y.shape[-1]
 
 
 poisson = built_in(
@@ -199,7 +198,7 @@ def _negbin_sample(key: Array, p: Any) -> Array:
 
 def _negbin_start(y: Floats) -> dict[str, Any]:
     mean = _mean_count(y)
-    return {"mu": mean, "theta": mean**2 / np.maximum(y.var(axis=-1) - mean, mean / 4)}
+    return {"mu": mean, "theta": mean**2 / (y.var(axis=-1) - mean).clip(mean / 4)}
 
 
 negbin = built_in(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Numbers, library_of
 from jaxlik.errors import ModelError
 from jaxlik.families.discreteness import is_discrete
 from jaxlik.families.inversion import invert
@@ -115,14 +115,20 @@ class Law:
         chance = jax.random.uniform(key, minval=1e-17)
         return self.quantile(chance, 1 - chance, p)
 
-    def starts(self, y: Floats) -> dict[str, Any]:
+    def starts(self, y: Numbers) -> dict[str, Any]:
         """For one set of responses or, along leading axes, for many. A built-in takes them all."""
         if self.start is None or not y.size:
             return {}
-        if y.ndim == 1 or self.recipe is not None:
+        if self.recipe is not None:
+            return dict(self.start(y))
+        if (y := np.asarray(y)).ndim == 1:
             return dict(self.start(y))
         each = [self.start(row) for row in y.reshape(-1, y.shape[-1])]
         return {name: np.reshape([s[name] for s in each], y.shape[:-1]) for name in each[0]}
+
+    def admits(self, y: Numbers) -> Numbers:
+        """Which responses are in the support. A user's function is promised NumPy's arrays."""
+        return True if self.support is None else self.support(y if self.recipe else np.asarray(y))
 
     @property
     def is_nonnegative(self) -> bool:
@@ -159,10 +165,10 @@ def built_in(name: str, links: Mapping[str, str], logpdf: Density, **fields: Any
 
 
 def positive_or(values: Any, otherwise: Any) -> Any:
-    return np.where(values > 0, values, otherwise)
+    return library_of(values).where(values > 0, values, otherwise)
 
 
-def quartiles(y: Floats) -> Floats:
+def quartiles(y: Numbers) -> list[Numbers]:
     """Along the last axis. Sorting short rows is far faster than NumPy's quantiles of them."""
-    count = y.shape[-1]
-    return np.moveaxis(np.sort(y, axis=-1)[..., [count // 4, count // 2, 3 * count // 4]], -1, 0)
+    ordered = library_of(y).sort(y, axis=-1)
+    return [ordered[..., k * y.shape[-1] // 4] for k in (1, 2, 3)]

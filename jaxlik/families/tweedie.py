@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln, logsumexp
 
 from jaxlik import special
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, library_of
 from jaxlik.families.counts import poisson_sample
 from jaxlik.families.law import beyond, built_in, positive_or
 from jaxlik.parameters.views import logs
@@ -94,9 +94,10 @@ def _deviance(y: Array, p: Any) -> Array:
 
 
 def _start(y: Floats) -> dict[str, Any]:
-    mean, zeros = positive_or(y.mean(axis=-1), 1.0), (y == 0).mean(axis=-1)
-    by_zeros, by_variance = 2 * mean**0.5 / -np.log(zeros), y.var(axis=-1) / mean**1.5
-    return {"mu": mean, "dispersion": np.where(zeros > 0.02, by_zeros, by_variance), "power": 1.5}
+    xp = library_of(y)
+    mean, zeros = positive_or(y.mean(axis=-1), 1.0), (y == 0).mean(axis=-1, dtype=float)
+    by_zeros, by_variance = 2 * mean**0.5 / -xp.log(zeros), y.var(axis=-1) / mean**1.5
+    return {"mu": mean, "dispersion": xp.where(zeros > 0.02, by_zeros, by_variance), "power": 1.5}
 
 
 tweedie = built_in(

@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln, ndtri
 from scipy.special import zeta
 
 from jaxlik import special
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, library_of
 from jaxlik.families.law import Law, beyond, built_in, positive_or, quartiles
 from jaxlik.parameters.views import logs
 from jaxlik.special import Pair
@@ -138,8 +138,9 @@ def _accelerated(
     """log y = log scale + sigma z. `growth(sigma)` is the mean over the scale."""
 
     def start(y: Floats) -> dict[str, Any]:
-        location, sigma = _moments(np.log(y), standard)
-        return {"scale": np.exp(location), "sigma": sigma}
+        xp = library_of(y)
+        location, sigma = _moments(xp.log(y), standard)
+        return {"scale": xp.exp(location), "sigma": sigma}
 
     return _warped(
         name,
@@ -223,7 +224,7 @@ def _gev_start(y: Floats) -> dict[str, Any]:
     """A Gumbel has room for every response. Quartiles are not swayed by a heavy tail."""
     low, middle, high = quartiles(y)
     scale = positive_or(
-        np.maximum((high - low) / 1.573, (middle - y.min(axis=-1)) / 4), _moments(y, _LARGEST)[1]
+        ((high - low) / 1.573).clip((middle - y.min(axis=-1)) / 4), _moments(y, _LARGEST)[1]
     )
     return {"mu": middle - 0.367 * scale, "scale": scale, "shape": 0.0}
 

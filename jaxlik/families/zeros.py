@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, library_of
 from jaxlik.errors import ModelError
 from jaxlik.families.law import Law
 from jaxlik.families.limiting import truncated
@@ -89,7 +88,8 @@ def _with_zeros(base: Law, rest: Law, how: str, name: str) -> Law:
         zeros = y == 0
         sure = zeros & (zeros.cumsum(axis=-1) % 2 == 1) if overlap else zeros
         share, others = (sure.sum(axis=-1) + 0.5) / (y.shape[-1] + 1), (~sure).sum(axis=-1)
-        own = base.starts(np.where(sure, (y.sum(axis=-1) / np.maximum(others, 1))[..., None], y))
+        typical = y.sum(axis=-1) / others.clip(1)
+        own = base.starts(library_of(y).where(sure, typical[..., None], y))
         return {**own, name: share if inflated else 1 - share}
 
     (main, link), *others = base.links.items()

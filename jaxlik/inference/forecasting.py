@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlik import lapack
 from jaxlik.arrays import Floats
 from jaxlik.data.table import Origin, Table, read_table
 from jaxlik.device import rounded_up
@@ -23,6 +24,7 @@ from jaxlik.parameters.views import given_parameters
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@partial(lapack.unbatched, static=(0, 1))
 def _signal(
     system_of: Callable[[Any], Any], smoothed: bool, values: dict[str, Floats], centred: Floats
 ) -> Any:

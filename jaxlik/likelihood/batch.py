@@ -11,12 +11,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats, Indices, Numbers
+from jaxlik.arrays import IN_BOUNDS, Floats, Indices, Numbers
 from jaxlik.data.source import Block, Field, Form, Source, Stack, aligned
-from jaxlik.device import power_of_two, sized
+from jaxlik.device import power_of_two, room_for, sized
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.likelihood import Likelihood
 
@@ -24,9 +25,10 @@ _FEW_STEPS = 14
 _SMALL = 2**12  # rows; a member with more has no room to spare for stored terms
 
 
-def capacity_for(size: int, rows: int) -> int:
-    """How many members of so many parameters and own rows make a batch."""
-    return power_of_two(sized(2**21, 2**26) / (rows + 4 * size**2), 1, sized(2**12, 2**18))
+def capacity_for(size: int, rows: int, members: float = 2**16) -> int:
+    """The length of a batch for some members, each of so many parameters and own rows."""
+    most = power_of_two(sized(2**21, 2**25) / (rows + 4 * size**2), 1, sized(2**12, 2**16))
+    return room_for(members, most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Batch:
             self.own
             and len(plan.graph.steps_for([plan.graph.output], dict(plan.columns))) > _FEW_STEPS
         )
-        rows = sized(2**11 if long else 2**14 if self.first is None else 2**12, 2**22)
+        rows = sized(2**11 if long else 2**14 if self.first is None else 2**12, 2**24)
         return power_of_two(rows / plan.geometry.chunk, 16, 2**16)
 
     def _segments(self, ids: Indices) -> tuple[Indices, Indices]:
@@ -128,6 +130,12 @@ def _with_own(
     return Likelihood(likelihood.plan, likelihood.constants, replace(source, blocks=tuple(blocks)))
 
 
+@partial(jax.jit, static_argnums=(2, 3))
+def _padded_on_device(array: Array, rows: Array, capacity: int, dtype: type) -> Array:
+    own = array.at[:, rows].get(**IN_BOUNDS).reshape(len(array), -1)
+    return jnp.pad(own.astype(dtype), ((0, capacity - len(array)), (0, 0)))
+
+
 def side_by_side(likelihood: Likelihood, values: Mapping[int, Numbers], capacity: int) -> Batch:
     """Members that share the likelihood's rows but for some fields, which are members by rows."""
     if not values:
@@ -138,7 +146,12 @@ def side_by_side(likelihood: Likelihood, values: Mapping[int, Numbers], capacity
         length = geometry.chunk * 2 ** math.ceil(math.log2(max(len(rows) / geometry.chunk, 1)))
         whole, parts = len(likelihood.source.blocks) == 1, []
         for field, array in values.items():
-            part = aligned((capacity, length, *array.shape[2:]), geometry.fields[field].dtype)
+            dtype = geometry.fields[field].dtype
+            if isinstance(array, Array):
+                picks = np.pad(rows, (0, length - len(rows)), "edge")
+                parts.append(_padded_on_device(array, picks, capacity, dtype))
+                continue
+            part = aligned((capacity, length, *array.shape[2:]), dtype)
             part[: len(array), : len(rows)] = array if whole else array.take(rows, axis=1)
             part[: len(array), len(rows) :] = part[: len(array), :1]
             parts.append(jax.device_put(part.reshape(capacity, -1)))
@@ -164,10 +177,10 @@ def end_to_end(
         if isinstance(field.values, Stack):
             part = aligned((room, *field.shape, length), field.dtype)
             for index, column in enumerate(field.values.columns):
-                part[: len(rows), index] = column[rows]
+                part[: len(rows), index] = np.asarray(column)[rows]
         else:
             part = aligned((room, length, *field.shape), field.dtype)
-            part[: len(rows)] = field.values[rows]
+            part[: len(rows)] = np.asarray(field.values)[rows]
         if number == likelihood.plan.weights:
             part[: len(rows)] *= real
         return jax.device_put(part.reshape(room, -1))

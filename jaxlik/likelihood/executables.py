@@ -15,8 +15,8 @@ import jax
 from jax.extend.core import jaxpr_as_fun
 
 from jaxlik.likelihood.graph import Graph
-from jaxlik.likelihood.rewriting import rewritten
 from jaxlik.likelihood.tracing import afresh, remembered
+from jaxlik.rewriting import rewritten
 
 Callbacks = list[Callable[..., Any]]
 

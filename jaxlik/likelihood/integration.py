@@ -14,9 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import IN_BOUNDS, Floats
 from jaxlik.implicit import as_root, without_derivatives
-from jaxlik.likelihood.pieces import IN_BOUNDS
 
 Vector = list[Array]
 Matrix = list[list[Array]]  # the lower triangle

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlik import lapack
+from jaxlik.arrays import IN_BOUNDS
 from jaxlik.data.source import Block
-from jaxlik.likelihood import audit, derivatives, pieces
+from jaxlik.likelihood import audit, derivatives, executables, pieces
 from jaxlik.likelihood.graph import Node
 from jaxlik.likelihood.plan import Chunk, Plan
 from jaxlik.likelihood.tracing import KEPT
@@ -25,7 +27,7 @@ _FIRST = np.int32(0)
 @lru_cache(maxsize=KEPT)
 def compiled(kernel: Callable[..., Any], plan: Plan, *static: Any) -> Callable[..., Any]:
     # Do not ask XLA for 512-bit vectors here: they are faster, but its arctan is then wrong.
-    return jax.jit(partial(kernel, plan, *static))
+    return executables.jit(lapack.unbatched(partial(kernel, plan, *static)), plan.graph)
 
 
 def _chunk(plan: Plan, constants: Constants, block: Block, index: Any = _FIRST) -> Chunk:
@@ -117,7 +119,7 @@ def in_batch(
         return kernel(plan, *static, constants, *point, Block(tuple(buffers.values()), header))
 
     def take(arrays: Any, rows: Any) -> Any:
-        return jax.tree.map(lambda a: a.at[rows].get(**pieces.IN_BOUNDS), arrays)
+        return jax.tree.map(lambda a: a.at[rows].get(**IN_BOUNDS), arrays)
 
     def step(index: Array, totals: Any) -> Any:
         members, segments, places = lax.dynamic_slice_in_dim(work, index * tile, tile, axis=1)

@@ -1,6 +1,5 @@
 """A log-likelihood on data, as an objective that an optimizer can expand."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -8,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from jax import Array
+from jax.extend.core import jaxprs_in_params, primitives
 
 from jaxlik.arrays import Floats, Numbers, require_float64
 from jaxlik.data.source import Source
-from jaxlik.data.threads import alone
+from jaxlik.device import on_accelerator
 from jaxlik.errors import ModelError
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.graph import Graph, Node
@@ -21,8 +21,8 @@ from jaxlik.likelihood.tracing import KEPT
 from jaxlik.optimize.objective import Expansion
 from jaxlik.parameters.links import Link
 
-_FACTORIZATIONS = ("cholesky", "triangular_solve", "lu", "qr", "eigh", "eig", "svd", "schur")
 _BATCH = 4096
+_REORDERING = 1e-13  # bounds the change in a sum that is added in another order, per unit of terms
 _CHEAP_WORK = 2e6  # rows times parameters squared; such a pass takes under a millisecond
 
 
@@ -39,11 +39,6 @@ class Likelihood:
         self.latest: tuple[Floats, bool, float, Floats] | None = None
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
-    @property
-    def factors_matrices(self) -> bool:
-        """If so, it must run `alone`."""
-        return _uses(self.plan.graph, _FACTORIZATIONS)
-
     def kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
         require_float64()
         if (key := (kernel, self.plan.graph, *static)) not in self._kernels:
@@ -51,8 +46,6 @@ class Likelihood:
 
         def run(*arguments: Any) -> Any:
             try:
-                if self.factors_matrices:
-                    return alone(self._kernels[key], self.constants, *arguments)
                 return self._kernels[key](self.constants, *arguments)
             except (NotImplementedError, ValueError, TypeError) as error:
                 raise ModelError(
@@ -86,6 +79,14 @@ class Likelihood:
         if not retried.finite:
             self.plan = reverse
         return retried
+
+    def repeats(self, theta: Floats, curvature: bool, value: float, score: Floats) -> bool:
+        """Whether a pass gives this value and score again, as it does if nothing has changed."""
+        now = self.expand(theta, curvature)
+        if on_accelerator():  # its sums by level are added in no fixed order
+            noise = _REORDERING * self.source.count
+            return bool(np.isclose(now.value, value, _REORDERING, noise, equal_nan=True))
+        return np.array_equal([now.value, *now.score], [value, *score], equal_nan=True)
 
     def guard(self) -> None:
         """From now on, take care where the density's arithmetic saturates. It is slower."""
@@ -214,18 +215,14 @@ def _data_terms(
 
 
 @lru_cache(maxsize=KEPT)
-def _uses(graph: Graph, primitives: tuple[str, ...]) -> bool:
-    """Whether any of these occurs, also inside a loop, a branch or a rule."""
-    inner = " ".join(str(step.params) for step in graph.steps)
-    return any(step.name in primitives for step in graph.steps) or bool(
-        re.search(rf"= ({'|'.join(primitives)})\b", inner)
-    )
-
-
-@lru_cache(maxsize=KEPT)
 def _loops(graph: Graph) -> bool:
     """Whether there is a `while_loop` to differentiate. One behind a rule of its own is not."""
-    return any(
-        step.name == "while" or (step.name != "custom_jvp_call" and "= while" in str(step.params))
-        for step in graph.steps
-    )
+    return any(_holds_loop(step) for step in graph.steps)
+
+
+def _holds_loop(step: Any) -> bool:
+    """Of a graph's step, or of an equation inside one."""
+    if step.primitive in (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p):
+        return False
+    inner = (equation for jaxpr in jaxprs_in_params(step.params) for equation in jaxpr.eqns)
+    return step.primitive is primitives.while_p or any(map(_holds_loop, inner))

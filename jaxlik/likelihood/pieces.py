@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import jax
 import jax.custom_batching
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxlik.arrays import IN_BOUNDS
 
 _WIDE = 32  # from here on a transposed copy pays for itself in the matrix product
 _PANEL = 64  # columns in each panel of a symmetric product
@@ -68,7 +69,6 @@ class Coded:
 
 Piece = Coded | Dense | Single
 ORDER = (Coded, Dense, Single)  # of a pair of pieces, the first is never later in this order
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _index(positions: Sequence[int]) -> slice | np.ndarray:

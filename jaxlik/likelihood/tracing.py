@@ -18,7 +18,7 @@ from jaxlik.arrays import require_float64
 from jaxlik.likelihood.fingerprint import Fingerprint, route_of
 from jaxlik.likelihood.graph import Graph
 from jaxlik.likelihood.ownership import counting_other_calls
-from jaxlik.likelihood.rewriting import copy_of, detached
+from jaxlik.rewriting import copy_of, detached
 
 KEPT = 128  # how many graphs, and compiled functions of each kind, are remembered
 

@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, cast
 
+import jax
 import numpy as np
+from jax import Array
 
-from jaxlik.arrays import Indices, Numbers
+from jaxlik.arrays import IN_BOUNDS, Indices, Numbers, selector
 from jaxlik.data.columns import Column, Factor, are_dates, read_column
 from jaxlik.data.rows import select_rows
 from jaxlik.data.snapshots import row_checksums
 from jaxlik.data.table import Origin, Table
 from jaxlik.data.text import refuse_alike_labels
+from jaxlik.device import is_resident
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.lazy import nw, pd
 from jaxlik.likelihood.batch import ranges
@@ -125,7 +128,7 @@ def _labels(name: str, values: Any, table: Table) -> tuple[Factor, pd.Index]:
     refuse_alike_labels(name, column)
     if isinstance(column, Factor):
         return column, pd.Index(column.levels)
-    codes, levels = pd.factorize(column.ravel(), sort=True)
+    codes, levels = pd.factorize(np.asarray(column).ravel(), sort=True)
     whole = levels.dtype.kind == "f" and np.array_equal(
         levels, np.rint(np.clip(levels, -(2**53), 2**53))
     )
@@ -155,8 +158,9 @@ class Stacks:
         if name not in self.own:
             column = self.shared.matrix(name)
             return column if len(ids) == 1 else column[np.tile(np.arange(len(column)), len(ids))]
-        consecutive = ids[-1] - ids[0] == len(ids) - 1 and (np.diff(ids) == 1).all()
-        values = self.own[name][slice(ids[0], ids[-1] + 1) if consecutive else ids]
+        if isinstance(self.own[name], Array):
+            return _rows_of_members(self.own[name], ids)
+        values = self.own[name][selector(ids)]
         if name in self.marks:
             now, then = row_checksums(values), self.marks[name][ids]
             if ((then != 0) & (then != now)).any():
@@ -174,6 +178,11 @@ class Stacks:
         return ids[positions // self.sizes[0]]
 
 
+@jax.jit
+def _rows_of_members(array: Array, ids: Array) -> Array:
+    return array.at[ids].get(**IN_BOUNDS).reshape(-1, *array.shape[2:])
+
+
 def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
     """`count` is the number of fits, if their starts show it."""
     arrays, texts, borrowed, keys, observations = {}, {}, [], None, shared.origin.index
@@ -184,6 +193,9 @@ def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
             observations = (
                 given.columns if _labelled(getattr(given, "columns", None)) else observations
             )
+        if is_resident(given) and given.ndim > 1:  # it cannot change, and is checked where it is
+            arrays[name] = given
+            continue
         try:
             array = given if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
         except ValueError:

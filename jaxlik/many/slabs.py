@@ -17,7 +17,7 @@ from jaxlik.data.rows import Rows
 from jaxlik.data.source import Block, Geometry, Source
 from jaxlik.data.table import Table
 from jaxlik.data.threads import WORKERS, in_parallel
-from jaxlik.device import power_of_two, sized
+from jaxlik.device import power_of_two, room_for, sized
 from jaxlik.errors import DataError
 from jaxlik.estimation.binding import (
     build_designs,
@@ -75,15 +75,17 @@ class Slabs:
             for c, n in template.wiring.columns.items()
             if c in members.own
         ]
-        self.capacity = capacity_for(
-            self.size, rows * max(sum(math.prod(f.shape) for f in own), 1) if self.sharing else 0
-        )
+        own_cells = rows * max(sum(math.prod(f.shape) for f in own), 1) if self.sharing else 0
+        self.capacity = capacity_for(self.size, own_cells, len(members.keys) / WORKERS)
         # A segment is long enough to outweigh its matrix of sums, and short enough to waste little.
         self.length = power_of_two(max(np.median(members.sizes), 2 * self.size), 8, 256)
         self.width = self.size + sum(math.prod(field.shape) for field in template.wiring.fields)
+        self._rows = int(members.sizes.sum())
 
     def _room(self, length: int) -> int:
-        return power_of_two(sized(2**22, 2**28) / self.width / length, 16, 2**22)
+        """How many segments of this length make a slab."""
+        most = power_of_two(sized(2**22, 2**25) / self.width / length, 16, 2**22)
+        return room_for(max(self._rows / WORKERS, _MOST_ROWS) / length, most)
 
     def cut(self, ids: Indices) -> tuple[list[Indices], Indices]:
         """Slabs of about equal work, and the members that are better fitted one by one."""
@@ -255,7 +257,7 @@ class Slabs:
                         if values is None
                         else values.reshape(len(ids), -1)
                         if picked is None
-                        else values[picked]
+                        else np.asarray(values)[picked]
                     )
 
                 result[which] = typical_entries(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, library_of
 from jaxlik.data.columns import Factor, as_factor
 from jaxlik.data.expressions import evaluate
 from jaxlik.data.formula import parse, split
@@ -92,12 +92,13 @@ class CategoricalRegression(Regression):
 
     def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
         y = columns[self.response]
-        counts = np.stack([(y == code).sum(axis=-1) for code in range(len(self.levels))], -1) + 1e-3
+        xp = library_of(y)
+        counts = xp.stack([(y == code).sum(axis=-1) for code in range(len(self.levels))], -1) + 1e-3
         if self._is_ordered:
             shares = counts.cumsum(axis=-1) / counts.sum(axis=-1, keepdims=True)
             return {"cut": link_named(self.link).forward(shares[..., :-1])}
         return {
-            str(level): np.log(counts[..., k] / counts[..., 0])
+            str(level): xp.log(counts[..., k] / counts[..., 0])
             for k, level in enumerate(self.levels)
             if k
         }

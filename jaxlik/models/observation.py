@@ -91,6 +91,9 @@ class Observation:
         self, response: str, y: Floats, law: Law, table: Table
     ) -> tuple[dict[str, Floats], Mask, list[str]]:
         """The columns of `d`; the rows whose response must be in the support; and notes."""
+        if not self.given:
+            return {response: y}, np.ones((), bool), []
+        y = np.asarray(y)
         columns, notes, what = {}, [], f"The response {response!r}"
         checked, counts = np.ones(len(y), bool), {}
         for name, side in ("left", -1), ("right", 1):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlik.arrays import Floats, Mask
+from jaxlik.arrays import Floats, Mask, library_of
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import (
     columns_read,
@@ -20,6 +20,7 @@ from jaxlik.data.expressions import (
 )
 from jaxlik.data.formula import response_of, split
 from jaxlik.data.names import Number
+from jaxlik.data.resident import numbers_in_place
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, unknown
@@ -172,6 +173,8 @@ class Regression:
         response = self.response
         if self.observation.upper:
             return numbers_by_row("The response", response, table, gaps=True), []
+        if table.is_resident(response):
+            return numbers_in_place("The response", response, table), []
         values = evaluate(response, table).values
         if isinstance(values, Factor) and self.law.trials and self.trials is None:
             y, note = event_indicator(response, values)
@@ -190,8 +193,7 @@ class Regression:
             rule = "0 or 1; for counts pass trials=, and for two other codes write C(y)"
             require((y == 0) | (y == 1), what, y, rule, table)
         elif law.support is not None:
-            inside = np.asarray(law.support(y))
-            require(inside | ~checked, what, y, law.requirement, table)
+            require(law.admits(y) | ~checked, what, y, law.requirement, table)
         if self.trials is not None:
             columns[TRIALS] = trials = row_numbers("The number of trials", self.trials, table)
             whole, counted = (
@@ -227,11 +229,12 @@ class Regression:
 
     def typical(self, columns: Mapping[str, Floats]) -> Mapping[str, Any]:
         y = columns[self.response]
+        xp = library_of(y)
         with np.errstate(all="ignore"):  # a start that is not finite gives way to the declared one
             if self.trials is not None:
-                y = np.where(columns[TRIALS] > 0, y / columns[TRIALS], 0.5)
+                y = xp.where(columns[TRIALS] > 0, y / columns[TRIALS], 0.5)
             elif self.observation.event:  # a row may be censored at zero, outside the support
-                y = np.where((y == 0) & (columns[STOP] == 0), y.mean(axis=-1, keepdims=True), y)
+                y = xp.where((y == 0) & (columns[STOP] == 0), y.mean(axis=-1, keepdims=True), y)
             typical = self.law.starts(y)
         for name in typical.keys() - self.law.links.keys():
             raise ModelError(

@@ -10,10 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlik.arrays import Floats, Indices, Mask, Numbers
-from jaxlik.data.threads import alone
-from jaxlik.device import sized
+from jaxlik.device import on_accelerator, sized
 from jaxlik.optimize import rules, trust_region
-from jaxlik.optimize.definite import MOST_ELIMINATED
 from jaxlik.optimize.trust_region import Settings, State
 
 # From the points of all the problems, and the numbers of some: value, score and information.
@@ -90,17 +88,18 @@ def _begin(starts: Array) -> Climb:
 def newton_many(
     expand: Expand, starts: Floats, ids: Indices, free: Mask, passes: int, settings: Settings
 ) -> Climb:
-    """Climbs from the rows `ids` of `starts`. One whose `stop` is still 0 ran out of passes."""
-    (capacity, size), shared = starts.shape, (None if free.all() else free, np.array(settings))
+    """Climbs from the rows `ids` of `starts`. One whose `stop` is still 0 ran out of passes.
+
+    An accelerator keeps the result, since only a little of it may be needed on the host.
+    """
+    capacity = len(starts)
+    shared = jax.device_put((None if free.all() else free, np.array(settings)))
     climbs = _begin(starts)
 
     def apply(function: Callable[..., Climb], tile: int, some: Indices, *arrays: Numbers) -> Climb:
         padded = np.full(capacity, capacity, np.int32)
         padded[: len(some)] = some
-        call = partial(
-            _for_some, function, min(tile, capacity), climbs, padded, len(some), shared, arrays
-        )
-        return alone(call) if function is _bend or size > MOST_ELIMINATED else call()
+        return _for_some(function, min(tile, capacity), climbs, padded, len(some), shared, arrays)
 
     for _ in range(passes):
         if not len(ids):
@@ -111,4 +110,4 @@ def newton_many(
             climbs = apply(_bend, sized(16, 4096), unbent)
             stops = np.array(climbs.state.stop)
         ids = ids[stops[ids] == 0]
-    return jax.tree.map(np.asarray, climbs)
+    return climbs if on_accelerator() else jax.tree.map(np.asarray, climbs)

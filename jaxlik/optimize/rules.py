@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlik.arrays import EPSILON, Numbers
+from jaxlik.arrays import EPSILON, Numbers, library_of
 
 TOLERANCE = 1e-12  # on the decrement: the squared distance to the maximum, in standard errors
 SHORTEST_STEP = 1e-13  # in scaled coordinates, where one unit is about a standard error
@@ -26,11 +26,6 @@ class Stop(IntEnum):
 def resolution(theta: Numbers, curvatures: Numbers) -> Numbers:
     """The squared distance, in standard errors, that rounding the parameters amounts to."""
     return (abs(curvatures) * (EPSILON * theta) ** 2).sum(axis=-1)
-
-
-def library_of(array: Numbers) -> Any:
-    """One fit steps on the host, where nothing needs compiling, and many in compiled code."""
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
 
 
 def pick(condition: Numbers, chosen: Any, other: Any) -> Any:

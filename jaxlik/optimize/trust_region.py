@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from jax import lax
 
-from jaxlik.arrays import Floats, Numbers
+from jaxlik.arrays import Floats, Numbers, library_of
 from jaxlik.optimize import definite, rules
-from jaxlik.optimize.rules import library_of, pick
+from jaxlik.optimize.rules import pick
 
 UNBENT = -1  # as a state's `stop`: its step is still to be found
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 import scipy.special
 from jax import Array
 
 from jaxlik import special
-from jaxlik.arrays import Numbers
+from jaxlik.arrays import Numbers, library_of
 from jaxlik.errors import ModelError, unknown
 
 
 @dataclass(frozen=True)
 class Link:
-    """`forward` runs on the host, for starting values; the rest run inside a density."""
+    """`forward` gives starting values, on the host or traced. The rest run inside a density."""
 
     name: str
     forward: Callable[[Numbers], Numbers]
@@ -37,6 +38,26 @@ def _logs_of_exp(x: Array) -> special.Pair:
     return x, jnp.log(-jnp.expm1(x))
 
 
+def _log(x: Numbers) -> Numbers:
+    return library_of(x).log(x)
+
+
+def _log_rest(p: Numbers) -> Numbers:
+    return library_of(p).log1p(-p)
+
+
+def _logit(p: Numbers) -> Numbers:
+    return _log(p) - _log_rest(p)
+
+
+def _probit(p: Numbers) -> Numbers:
+    return (jax.scipy if isinstance(p, Array) else scipy).special.ndtri(p)
+
+
+def _cauchit(p: Numbers) -> Numbers:
+    return library_of(p).tan(np.pi * (p - 0.5))
+
+
 def _probability(
     name: str, forward: Callable[[Numbers], Numbers], tails: Callable[[Array], special.Pair]
 ) -> Link:
@@ -47,28 +68,28 @@ def _probability(
 LINKS = {
     link.name: link
     for link in (
-        Link("identity", np.asarray, lambda x: x),
-        Link("log", np.log, jnp.exp, low=0.0, stable_logs=_logs_of_exp),
+        Link("identity", lambda x: x, lambda x: x),
+        Link("log", _log, jnp.exp, low=0.0, stable_logs=_logs_of_exp),
         replace(
-            _probability("logit", scipy.special.logit, special.log_logistic_tails),
+            _probability("logit", _logit, special.log_logistic_tails),
             inverse=jax.jit(special.logistic),
         ),
-        _probability("probit", scipy.special.ndtri, special.log_normal_tails),
-        _probability("cloglog", lambda p: np.log(-np.log1p(-p)), special.log_gumbel_tails),
+        _probability("probit", _probit, special.log_normal_tails),
+        _probability("cloglog", lambda p: _log(-_log_rest(p)), special.log_gumbel_tails),
         _probability(
-            "loglog", lambda p: -np.log(-np.log(p)), lambda x: special.log_gumbel_tails(-x)[::-1]
+            "loglog", lambda p: -_log(-_log(p)), lambda x: special.log_gumbel_tails(-x)[::-1]
         ),
-        _probability("cauchit", lambda p: np.tan(np.pi * (p - 0.5)), special.log_cauchy_tails),
+        _probability("cauchit", _cauchit, special.log_cauchy_tails),
         Link(
             "logit_1_2",
-            lambda p: scipy.special.logit(p - 1),
+            lambda p: _logit(p - 1),
             lambda x: 1 + special.logistic(x),
             1.0,
             2.0,
         ),
         Link("inverse_squared", lambda m: m**-2.0, jax.lax.rsqrt, low=0.0),
-        Link("inverse", np.reciprocal, jnp.reciprocal),
-        Link("sqrt", np.sqrt, lambda x: jnp.where(x < 0, jnp.nan, x * x), low=0.0),
+        Link("inverse", lambda m: m**-1.0, jnp.reciprocal),
+        Link("sqrt", lambda m: m**0.5, lambda x: jnp.where(x < 0, jnp.nan, x * x), low=0.0),
     )
 }
 

@@ -14,6 +14,7 @@ def rewritten(
     jaxpr: Any,
     constant: Callable[[Any], Any] = lambda value: value,
     parameter: Callable[[str, Any], Any] = lambda name, value: value,
+    step: Callable[[Any], Any] = lambda equation: equation,
 ) -> Any:
     """A part in which nothing is replaced stays the same object, so JAX's caches still know it."""
     done: dict[int, Any] = {}
@@ -39,7 +40,7 @@ def rewritten(
     def equation(value: Any) -> Any:
         params = {name: parameter(name, visit(part)) for name, part in value.params.items()}
         same = _same(params.values(), value.params.values())
-        return value if same else value.replace(params=params)
+        return step(value if same else value.replace(params=params))
 
     return visit(jaxpr)
 
