@@ -46,21 +46,21 @@ def normal(rng):
     x, z = rng.normal(size=(2, 16))
     y = x + rng.normal(size=16)
     fit = jl.glm("y ~ x + z").fit({"x": x[1:], "z": z[1:], "y": y[1:]})
-    exact = fit.with_cov(small_sample=True)
-    return intervals(fit, "x", 1.0) | {
-        "small_sample wald test": exact.test(["z"]).pvalue < 0.05,
-        "small_sample wald interval": covers(exact.confint("x"), 1.0),
-        "small_sample prediction interval": covers(
-            exact.prediction_interval({"x": x[:1], "z": z[:1]}).iloc[0, 1:], y[0]
-        ),
-    }
+    large = intervals(fit.with_cov(small_sample=False), "x", 1.0)
+    forecast = fit.prediction_interval({"x": x[:1], "z": z[:1]}).iloc[0, 1:]
+    return (
+        tests(fit, ["z"])
+        | intervals(fit, "x", 1.0)
+        | {"prediction interval": covers(forecast, y[0])}
+        | {f"large-sample {name}": covered for name, covered in large.items()}
+    )
 
 
 def clustered(rng):
     g = np.arange(40).repeat(10)
     x = rng.normal(size=400) + rng.normal(size=40)[g]
     fit = jl.glm("y ~ x").fit({"x": x, "g": g, "y": rng.normal(size=400) + rng.normal(size=40)[g]})
-    robust = fit.with_cov("sandwich", "g", small_sample=True)
+    robust = fit.with_cov(cluster="g")
     return {
         "naive wald interval": covers(fit.confint("x"), 0.0),
         "cluster wald interval": covers(robust.confint("x"), 0.0),

@@ -91,7 +91,7 @@ def small_fits(rng):
             return peer(formula, d).fit(disp=0).bse["x"]
 
         tables = [table(rng, rows) for rows in rng.permutation(np.arange(60, 1000))[:100]]
-        np.testing.assert_allclose(ours(tables[0]), theirs(tables[0]), 0.04)
+        np.testing.assert_allclose(ours(tables[0]), theirs(tables[0]), 1e-5)
         times = np.median([[seconds(work, d) for work in (ours, theirs)] for d in tables[1:]], 0)
         yield report(
             f"warm {formula}", times[1] / times[0], "times as fast as statsmodels", least=2

@@ -246,7 +246,7 @@ FEATURES = {
         lambda s: sm.stats.sandwich_covariance.cov_white_simple(s.peer, False)[3, 3] ** 0.5,
     ),
     "clusters": (
-        lambda s: s.fit.with_cov(cluster="g").se.a,
+        lambda s: s.fit.with_cov(cluster="g", small_sample=True).se.a,
         lambda s: sm.stats.sandwich_covariance.cov_cluster(s.peer, s.frame.g)[3, 3] ** 0.5,
     ),
     "marginal effects": (
@@ -255,7 +255,7 @@ FEATURES = {
     ),
     "odds ratios": (lambda s: s.fit.odds_ratios(per={"b": 10}), None),
     "prediction intervals": (
-        lambda s: s.linear.with_cov(small_sample=True).prediction_interval(s.frame).upper,
+        lambda s: s.linear.prediction_interval(s.frame).upper,
         lambda s: s.peer_linear.get_prediction(s.frame).summary_frame().obs_ci_upper,
     ),
     "residuals": (lambda s: s.fit.residuals("quantile"), None),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.scipy.stats import multivariate_normal
 from numpy.testing import assert_allclose
-from oracles import assert_fit, canonical_glm, least_squares
+from oracles import assert_fit, canonical_glm, large_sample, least_squares
 from scipy.special import expit
 
 import jaxlik as jl
@@ -82,7 +82,9 @@ def test_wide_design(rng):
     x = rng.normal(size=(6000, 140))
     y = x[:, 0] + rng.normal(size=6000)
     for matrix in x, np.asfortranarray(x):
-        assert_fit(jl.glm("y ~ 0 + X").fit({"X": matrix, "y": y}), least_squares(x, y), 1e-6)
+        assert_fit(
+            large_sample(jl.glm("y ~ 0 + X").fit({"X": matrix, "y": y})), least_squares(x, y), 1e-6
+        )
 
 
 def cell_means(g, y):

@@ -133,6 +133,19 @@ def test_a_parameter_that_vanishes_under_the_null_is_refused(null):
     large = fitted(growth, {"m": 0.0, "a": 1.0, "b": 1.0, "log_s": 0.0}, data)
     with pytest.raises(jl.ModelError, match="no standard distribution"):
         jl.lr_test(small, large)
+    with pytest.raises(jl.ModelError):
+        large.test({"a": 0}, "lr")
+
+
+@pytest.mark.parametrize("method", ["lr", "score"])
+def test_a_weight_of_zero_is_refused(method):
+    def mixture(p, d):
+        return jnp.log(p.w * norm.pdf(d.y, p.m, p.wide) + (1 - p.w) * norm.pdf(d.y, p.m))
+
+    data = DATA.assign(y=DATA.y + 4 * (DATA.g < 2))
+    fit = fitted(mixture, {"m": 0.0, "wide": jl.positive(3.0), "w": jl.bounded(0.2, 0, 1)}, data)
+    with pytest.raises(jl.ModelError, match="no standard distribution"):
+        fit.test({"w": 0}, method)
 
 
 def test_a_total_is_matched_by_labels_alone():

@@ -10,7 +10,7 @@ import scipy.stats
 from jax.scipy import stats
 from jax.scipy.special import gammaln
 from numpy.testing import assert_allclose
-from oracles import LINE, canonical_glm, least_squares, line_density, with_ones
+from oracles import LINE, canonical_glm, large_sample, least_squares, line_density, with_ones
 from scipy.optimize import linprog
 from scipy.special import expit
 
@@ -90,7 +90,9 @@ def test_collinear_columns_leave_sums_estimable(rng):
     data = {"a": a, "b": b, "c": a + b, "z": z, "y": y}
     fit = irregular(jl.glm("y ~ a + b + c + z"), data, "unidentified", ["a", "b", "c"], "collinear")
     estimates, errors = least_squares(with_ones(a, b, z), y)
-    estimable = fit.derive(lambda p: jnp.array([p.Intercept, p.a + p.c, p.b + p.c, p.z, p.sigma]))
+    estimable = large_sample(fit).derive(
+        lambda p: jnp.array([p.Intercept, p.a + p.c, p.b + p.c, p.z, p.sigma])
+    )
     assert_allclose([estimable.estimate, estimable.se], [estimates, errors], rtol=1e-6)
     assert fit.aic == pytest.approx(10 - 2 * fit.loglik)
     assert fit.test(["a", "b", "c"], "lr").df == 2

@@ -22,6 +22,7 @@ from jaxlik.parameters.layout import Layout
 _USABLE = (Status.CONVERGED, Status.BOUNDARY, Status.DIVERGED, Status.UNIDENTIFIED)
 _STIFFNESS = (1e1, 1e2, 1e3, 1e4, 1e5)
 _ROUNDS = 25
+_TRACE = 1e-7  # of a curvature; a limit is neared until the slope towards it is 1e-9
 
 
 def is_supremum(estimate: Estimate) -> bool:
@@ -90,6 +91,33 @@ def maximize_under(solution: Solution, hypothesis: Hypothesis) -> Estimate:
     ) is None:
         raise ModelError("No parameter values were found that satisfy the hypothesis.")
     return null
+
+
+def refuse_vanished(solution: Solution, hypothesis: Hypothesis, null: Estimate) -> None:
+    """Refuses a null under which a parameter that it does not set has no effect."""
+    layout = solution.problem.layout
+    full = solution.estimate
+    values = hypothesis.values or {}
+    vanished = bool(values) and is_supremum(null) and null.rank < full.rank - len(values)
+    low, high = layout.limits
+    at_limit = any(value in (low[i], high[i]) for i, value in values.items())
+    if at_limit and not solution.problem.definition.regression:
+        # A limit is held just short of itself, which leaves such a parameter a trace of curvature.
+        held = np.zeros(layout.size, bool)
+        for position in values:
+            block = layout.block_of(label := layout.labels[position])
+            held[layout.coordinate(label) if block.spec.transform.elementwise else block.raw] = True
+        there, here = (
+            np.abs(np.diag(np.asarray(solution.target.objective.expand(theta, True).information)))
+            for theta in (np.where(held, null.theta, full.theta), full.theta)
+        )
+        vanished |= bool((there < _TRACE * here)[~held].any())
+    if vanished:
+        raise ModelError(
+            f"Under {hypothesis.text}, another parameter has no effect, as a component's mean has "
+            "none when its weight is zero. A test then has no standard distribution. Compare the "
+            "two models' AIC."
+        )
 
 
 def raw_values(layout: Layout, theta: Floats, values: Mapping[int, float]) -> dict[int, float]:

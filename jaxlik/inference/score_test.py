@@ -12,7 +12,12 @@ from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.expectation import expected_likelihood, has_expectation
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.regularity import whitener
-from jaxlik.inference.constrained import held_values, independent_constraints, maximize_under
+from jaxlik.inference.constrained import (
+    held_values,
+    independent_constraints,
+    maximize_under,
+    refuse_vanished,
+)
 from jaxlik.inference.covariances import KINDS, score_variance
 from jaxlik.inference.hypotheses import Hypothesis
 from jaxlik.inference.outcome import TestResult, referred
@@ -126,6 +131,7 @@ def score_test(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> Te
             "method='lr'."
         )
     null, covariance = maximize_under(solution, hypothesis), solution.covariance
+    refuse_vanished(solution, hypothesis, null)
     if null.status is not Status.CONVERGED:
         raise ModelError(
             f"A score test needs a regular null fit, and this one has status '{null.status}'. Try "

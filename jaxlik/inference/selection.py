@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxlik.data.formula import Formula, Term
+from jaxlik.data.formula import Term, spelled
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation import refinement
 from jaxlik.estimation.binding import assemble, readings_of
@@ -109,7 +108,7 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
             design.formula, terms=tuple(t for t in design.formula.terms if t not in gone)
         )
     if definition.regression and problem.main:
-        definition = definition.regression.with_terms(_spelled(parsed[problem.main]))
+        definition = definition.regression.with_terms(spelled(parsed[problem.main]))
     specs = {
         n: replace(s, start=None) if isinstance(s, Linear) else s
         for n, s in definition.specs.items()
@@ -125,21 +124,6 @@ def without(solution: Solution, dropped: Collection[str]) -> Solution:
     start = dict(zip(problem.layout.labels, problem.layout.entries(solution.start), strict=True))
     start = {label: value for label, value in start.items() if label in smaller.layout.position}
     return with_choice(refinement.fit(smaller, start, solution.options), choice_of(solution))
-
-
-def _spelled(formula: Formula) -> str:
-    def factor(text: str, term: Term) -> str:
-        if text.isidentifier() or (text not in term.quoted and re.fullmatch(r"[\w.]+\(.*\)", text)):
-            return text
-        return f"`{text}`" if text in term.quoted else f"{{{text}}}"
-
-    terms = [
-        ":".join(factor(f, term) for f in term.factors) for term in formula.terms if term.factors
-    ]
-    terms += formula.offsets
-    return " + ".join(
-        terms or ["1"] if formula.absorbed or Term(()) in formula.terms else ["0", *terms]
-    )
 
 
 def eliminate(solution: Solution, criterion: str, alpha: float) -> tuple[Solution, pd.DataFrame]:

@@ -13,6 +13,7 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.inference.comparability import require_nested, require_same_data
 from jaxlik.inference.constrained import (
     maximize_under,
+    refuse_vanished,
     require_likelihood,
     require_supremum,
 )
@@ -74,7 +75,10 @@ def _likelihood_ratio(solution: Solution, hypothesis: Hypothesis, at_limit: bool
     robust = solution.covariance.kind == "sandwich"
     note = "It assumes the model, and does not use the sandwich covariance." if robust else ""
     null = maximize_under(solution, hypothesis)
-    if lost := vanishing(solution.problem, _zeros(solution.problem, hypothesis)):
+    lost = vanishing(solution.problem, _zeros(solution.problem, hypothesis))
+    if not lost:
+        refuse_vanished(solution, hypothesis, null)
+    else:
         null = replace(
             null, rank=min(null.rank, solution.estimate.rank - len(hypothesis.values or ()) - lost)
         )

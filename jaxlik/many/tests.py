@@ -84,7 +84,10 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
     ):
         for ids, values, ranks in _nulls(solutions, hypothesis, np.flatnonzero(left)):
             gains = 2 * (estimates.value[ids] - values)
-            ids, gains, ranks = (a[gains > -rounding(values)] for a in (ids, gains, ranks))
+            # Where more is lost than is held, a parameter has vanished, and the single fit refuses.
+            regular = estimates.rank[ids] - ranks <= len(hypothesis.values or ())
+            usable = regular & (gains > -rounding(values))
+            ids, gains, ranks = (a[usable] for a in (ids, gains, ranks))
             statistic[ids], df[ids], left[ids] = (
                 np.maximum(gains, 0),
                 estimates.rank[ids] - ranks,
