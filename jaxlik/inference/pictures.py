@@ -10,7 +10,7 @@ import numpy as np
 from jaxlik import plotting
 from jaxlik.data.columns import Factor, as_factor
 from jaxlik.data.lifetimes import product_limit
-from jaxlik.data.table import Origin, Table
+from jaxlik.data.table import read_table
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.definition import AT, ENTRY, STOP, UPPER
@@ -20,15 +20,12 @@ from jaxlik.inference.distribution import at_value, density_of, logsf_of
 from jaxlik.inference.intervals import critical_value, wald_limits
 from jaxlik.inference.latent import at_modes, under
 from jaxlik.inference.prediction import evaluate
+from jaxlik.inference.ranges import range_of_mean
 from jaxlik.inference.residuals import residuals
 from jaxlik.lazy import pd
 
 _GRID = 150
 _ROWS_AVERAGED = 100
-
-
-def _blank(rows: int) -> Table:
-    return Table(Origin(["(row)"], lambda _: np.arange(rows)))
 
 
 def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
@@ -62,8 +59,9 @@ def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
             table[x][np.unique(codes.codes, return_index=True)[1]],
             np.arange(len(codes.levels)),
         )
-    grid = _blank(len(axis))
-    for name in names:
+    numbers = {name: problem.column(name)[0] for name in problem.numbers if name != x}
+    grid = read_table({"(row)": np.arange(len(axis))} | numbers)
+    for name in (name for name in names if name not in numbers):
         column = table[name]
         if isinstance(column, Factor) or name in coded:
             values = as_factor(column).codes
@@ -72,7 +70,8 @@ def plot_curve(solution: Solution, x: str, level: float, ax: Any) -> Any:
             middle = np.quantile(np.asarray(column, float), 0.5, axis=0, method="lower")
             typical = np.repeat(middle[None], len(axis), axis=0)
         grid = grid.assigned(name, along if name == x else typical)
-    curve = evaluate(solution, mean, grid, critical_value(level, solution.covariance.dof))[1]
+    reach = critical_value(level, solution.covariance.dof)
+    curve = evaluate(solution, mean, grid, reach, range_of_mean(problem))[1]
     theta = solution.estimate.theta
     fitted = (
         at_modes(solution)

@@ -21,7 +21,7 @@ from jaxlik.estimation.definition import AT, Named, RowFunction, latent_name
 from jaxlik.estimation.estimate import SHARE
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
-from jaxlik.inference import latent
+from jaxlik.inference import latent, ranges
 from jaxlik.inference.distribution import (
     at_value,
     density_of,
@@ -29,9 +29,11 @@ from jaxlik.inference.distribution import (
     logsf_of,
     quantile_function,
 )
-from jaxlik.inference.intervals import critical_value, wald_limits
+from jaxlik.inference.intervals import critical_value
+from jaxlik.inference.ranges import WHOLE_LINE, Range
 from jaxlik.inference.small_sample import correction_of, single_scale
 from jaxlik.lazy import pd
+from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.parameters.links import LINKS, Link
 from jaxlik.parameters.specs import Linear
 from jaxlik.record import UnknownName
@@ -78,10 +80,8 @@ def predict(
         table = table.assigned(AT, numbers_by_row("The argument", AT, table, gaps=True))
         if what == "quantile" and not np.all((table[AT] > 0) & (table[AT] < 1)):
             raise ModelError("A quantile is at a probability between 0 and 1.")
-    function, low, high = function_of(problem, what)
+    function, bounds = function_of(problem, what)
     function = Named(function, ("predict", what)) if isinstance(what, str) else function
-    if what == "mean" and effects == "average" and (regression := problem.definition.regression):
-        low, high = (link := LINKS[regression.link]).low, link.high
     if what == "quantile" and effects == "average":
         raise ModelError(
             "An average of quantiles is no quantile. Predict 'survival' at several values."
@@ -90,11 +90,7 @@ def predict(
         latent.under(problem, function, effects),
         critical_value(level, solution.covariance.dof),
     )
-    table, values = evaluate(solution, function, table, reach)
-    if np.isfinite([low, high]).any():
-        values[:, 2:] = np.transpose(
-            wald_limits(values[:, 0].copy(), values[:, 1], reach, low, high)
-        )
+    table, values = evaluate(solution, function, table, reach, bounds)
     if what == "quantile" and problem.discrete:
         values[:, 1:] = np.nan  # a step function of the parameters has no delta method
     result = table.aligned(values, COLUMNS)
@@ -120,19 +116,18 @@ def table_of(solution: Solution, new: Any) -> Table:
     return solution.table() if new is None else read_table(new)
 
 
-def function_of(problem: Problem, what: Any) -> tuple[RowFunction, float, float]:
+def function_of(problem: Problem, what: Any) -> tuple[RowFunction, Range]:
     """What to evaluate, and the range that its limits must keep to."""
-    definition, whole_line = problem.definition, (-np.inf, np.inf)
+    definition = problem.definition
     if callable(what):
-        return lambda p, d: what(definition.view(p, d), d), *whole_line
+        return lambda p, d: what(definition.view(p, d), d), WHOLE_LINE
     if what == "mean":
-        return definition.require("predicting the mean", "mean"), *whole_line
+        return definition.require("predicting the mean", "mean"), ranges.range_of_mean(problem)
     if what == "quantile":
-        positive = definition.regression and definition.regression.law.is_nonnegative
-        return quantile_function(problem, "a quantile"), 0.0 if positive else -np.inf, np.inf
+        return quantile_function(problem, "a quantile"), ranges.range_of_response(problem)
     if what == "survival":
         logsf = at_value(problem, logsf_of(problem))
-        return lambda p, d: jnp.exp(logsf(p, d)), 0.0, 1.0
+        return lambda p, d: jnp.exp(logsf(p, d)), (0.0, 1.0)
     if what == "probability":
         # Only a CDF can tell counts from measurements that were rounded.
         density = density_of(problem)
@@ -141,8 +136,7 @@ def function_of(problem: Problem, what: Any) -> tuple[RowFunction, float, float]
             lambda p, d: jnp.where(
                 discrete & (d[AT] != jnp.floor(d[AT])), 0.0, jnp.exp(density(p, d))
             ),
-            0.0,
-            1.0 if discrete else np.inf,
+            (0.0, 1.0 if discrete else np.inf),
         )
     if what == "link":
         if problem.main is None:
@@ -150,24 +144,22 @@ def function_of(problem: Problem, what: Any) -> tuple[RowFunction, float, float]
                 "what='link' needs a main predictor. For one of several, pass lambda p, d: "
                 "p.raw.name."
             )
-        return partial(_parameter, problem, problem.main, True), *whole_line
+        return partial(_parameter, problem, problem.main, True), WHOLE_LINE
     if what not in definition.specs:
         raise ModelError(
             unknown(
                 "thing to predict called", what, ["mean", "link", *NEED_A_VALUE, *definition.specs]
             )
         )
-    low, high = (
-        float(np.min(limit[problem.layout.blocks[what].labelled], initial=np.inf))
-        for limit in problem.layout.limits
-    )
-    return partial(_parameter, problem, what, False), *(
-        whole_line if what in problem.designs else (low, high)
-    )
+    return partial(_parameter, problem, what, False), ranges.range_of_parameter(problem, what)
 
 
 def evaluate(
-    solution: Solution, function: RowFunction, table: Table, reach: float
+    solution: Solution,
+    function: RowFunction,
+    table: Table,
+    reach: float,
+    bounds: Range = WHOLE_LINE,
 ) -> tuple[Table, Floats]:
     """The rows that have what the function needs, and `COLUMNS` for each."""
     problem = solution.problem
@@ -185,7 +177,8 @@ def evaluate(
         if not len(table.origin):
             raise DataError("The data have no rows.")
         return table, np.empty((0, len(COLUMNS)))
-    traced, link = partial(attachment.loaded(table).over_rows, "The function"), LINKS["identity"]
+    traced = partial(attachment.loaded(table).over_rows, "The function")
+    link = None
     likelihood = traced(function)
     if problem.definition.joint:
         shape = likelihood.plan.graph.types[likelihood.plan.graph.output].shape
@@ -209,17 +202,28 @@ def evaluate(
                     _link(problem, name),
                 )
                 likelihood = traced(function)
-    if rows is not None:
-        return table, latent.conditional(solution, traced, function, link, rows, reach)
+    power = ranges.POWERS.get(link.name) if link else None
+    inner = link if link and not power else LINKS["identity"]
+    if rows is None:
+        values = _by_delta_method(solution, likelihood, inner, reach)
+    else:
+        values = latent.conditional(solution, traced, function, inner, rows, reach)
+    if values.ndim == 1:
+        values = np.tile(values, (len(table), 1))
+    if power:
+        values = ranges.through_power(values, power)
+    return table, ranges.kept_within(values, bounds, reach, on_link_scale=link is not None)
+
+
+def _by_delta_method(
+    solution: Solution, likelihood: Likelihood, link: Link, reach: float
+) -> Floats:
     regular, weak, at_limit = solution.spread
     basis = np.column_stack([regular, weak, np.eye(len(regular))[:, at_limit] * 1e100])
     firm = np.arange(basis.shape[1]) < regular.shape[1]
-    values = likelihood.predictions(
+    return likelihood.predictions(
         solution.estimate.theta, link, basis, np.array([firm, np.where(firm, -SHARE, 1.0)]), reach
     )
-    return table, np.array(
-        np.broadcast_to(values, (len(table), len(COLUMNS)))
-    ) if values.ndim == 1 else values
 
 
 def _located(solution: Solution, table: Table, names: list[str]) -> tuple[Table, Indices]:
