@@ -128,7 +128,7 @@ def test_records(line):
     )
     fit = model.fit(line)
     assert fit.labels == ["keys of[0,0]", "keys of[0,1]", "values"]
-    assert list(dict(fit.params)) == list(params)
+    assert list(dict(fit.params)) == fit.labels
     assert fit.params["keys of"][0, 1] == fit.params["keys of[0,1]"] == np.asarray(fit.params)[1]
     with pytest.raises(jl.ModelError, match="Did you mean 'values'"):
         _ = fit.params.value

@@ -172,8 +172,6 @@ class Layout:
 
     def given(self, values: Any) -> dict[int, float]:
         """Read a mapping from names or labels, or a vector by label, as values by position."""
-        if hasattr(type(values), "_by_label"):  # a fit's own, whose coefficients have names
-            values = values._by_label()
         if not hasattr(values, "keys"):
             vector = numbers(values, "Parameter values")
             if vector.shape != (len(self.labels),):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +76,8 @@ def given_parameters(values: Mapping[str, Any] | Record) -> Parameters:
         given = values[name]
         return given if isinstance(given, list) else jnp.asarray(given, float)
 
-    return Parameters({}, {}, extras=list(values.keys()), extra=value)
+    names = values._layout.blocks if isinstance(values, _ByLabel) else values.keys()
+    return Parameters({}, {}, extras=list(names), extra=value)
 
 
 def _altered(
@@ -154,8 +155,12 @@ def logs(p: Any, name: str) -> Pair:
     return LINKS["identity"].logs(p[name])
 
 
-class Values(Record):
-    """A number for each label and fit. `dict()` goes by parameter, `np.asarray()` by label."""
+class _ByLabel(Record):
+    """A mapping from each label to its number, or to one for each fit.
+
+    A whole parameter can be read by its name too. As an attribute, a name hides any method but
+    `keys`, so that a parameter may be called `values`.
+    """
 
     def __init__(
         self,
@@ -175,15 +180,28 @@ class Values(Record):
         )
         self.__dict__.update(_layout=layout, _entries=entries, _designs=designs, _state=state)
 
+    def __getattribute__(self, name: str) -> Any:
+        hides = not name.startswith("_") and name != "keys" and name in self._names
+        return self[name] if hides else super().__getattribute__(name)
+
     @staticmethod
     def _handed_out(values: Any) -> Any:
         return values.copy() if values.ndim else float(values)
 
-    def keys(self) -> list[str]:
-        return list(self._layout.blocks)
+    def __len__(self) -> int:
+        return len(self._layout.labels)
 
-    def _by_label(self) -> dict[str, float]:
-        return dict(zip(self._layout.labels, self._entries.T, strict=True))
+    def keys(self) -> list[str]:
+        return list(self._layout.labels)
+
+    def values(self) -> list[Any]:
+        return [self[label] for label in self]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(label, self[label]) for label in self]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self._entries, dtype=dtype)
@@ -194,6 +212,28 @@ class Values(Record):
         return pd.Series(self._entries, self._layout.labels).to_string(max_rows=60)
 
 
+class Values(_ByLabel, dict[str, Any]):  # type: ignore[misc]
+    """It is a `dict` because a pandas DataFrame takes its labels from no other mapping."""
+
+    def __init__(self, layout: Layout, entries: Floats, *coding: Any) -> None:
+        _ByLabel.__init__(self, layout, entries, *coding)
+        dict.__init__(self, zip(layout.labels, self._stored(entries), strict=True))
+
+    @staticmethod
+    def _stored(entries: Floats) -> Any:
+        read_only = np.broadcast_to(entries, entries.shape)
+        return entries.tolist() if entries.ndim == 1 else np.moveaxis(read_only, -1, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Values, (self._layout, self._entries, self._designs, self._state)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A fit's values are read-only. Change a copy, which dict(...) makes.")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+
 @dataclass(frozen=True)
 class _Outline:
     """A layout as part of a pytree's structure, which equal layouts must share."""
@@ -202,8 +242,9 @@ class _Outline:
     labels: tuple[tuple[str, ...], ...]
 
 
+@Mapping.register
 @jax.tree_util.register_pytree_node_class
-class TracedValues(Values):
+class TracedValues(_ByLabel):
     """`Values` of JAX arrays, as a pytree. `jnp.asarray` goes by label."""
 
     @staticmethod
