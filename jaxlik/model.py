@@ -9,7 +9,6 @@ from typing import Any
 from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
-from jaxlik.device import local_devices
 from jaxlik.errors import ModelError
 from jaxlik.estimation import pure, random_effects, refinement
 from jaxlik.estimation.definition import Definition, RowFunction
@@ -20,7 +19,7 @@ from jaxlik.inference.evaluation import Evaluation
 from jaxlik.lazy import pd
 from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import Random, checked_specs
-from jaxlik.streaming.opening import in_step, open_problem
+from jaxlik.streaming.opening import devices_for_many, in_step, open_problem
 
 
 def _weights(*given: Any) -> dict[str, Any]:
@@ -172,7 +171,7 @@ class Model:
             kinds,
             Options(method, max_iter),
             missing,
-            local_devices(devices)[0],
+            devices_for_many(devices),
         )
         choice = default_choice(solutions.cohort.template)
         return fits.announced(fits.Fits(solutions).with_cov(*choice))

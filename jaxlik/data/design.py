@@ -25,6 +25,7 @@ from jaxlik.errors import DataError, ModelError, listing
 # Pieces that suit these rows, one dense piece, or pieces that are the same for any rows
 Storage = Literal["fitting", "dense", "uniform"]
 _SMALL_CELLS = 100_000  # such a design is one dense piece, so that like-sized ones share code
+_CELLS_AT_ONCE = 2**22
 _NARROW = 2  # a term this narrow is cheaper as plain columns than as codes
 _WORTH_A_PIECE = 8  # so many narrow columns are stored apart from the float64 ones
 
@@ -78,6 +79,11 @@ class Design:
                 slots[:, :-1] if contrast is None else slots[:, :-1] @ contrast
             )
         return matrix
+
+    def times(self, coefficients: Floats, rows: Numbers) -> Floats:
+        """The predictor in some rows, a few at a time, since a factor may have many levels."""
+        parts = np.array_split(rows, 1 + len(rows) * len(self.names) // _CELLS_AT_ONCE)
+        return np.concatenate([self.rows(part) @ coefficients for part in parts])
 
 
 @dataclass(frozen=True, eq=False)

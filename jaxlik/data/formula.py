@@ -1,7 +1,9 @@
 """Parses formulas with formulaic, which is imported on first use."""
 
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,9 +18,12 @@ from jaxlik.data.names import (
     quoted,
     quoted_label,
 )
-from jaxlik.data.syntax import parse_expression
+from jaxlik.data.plain import exchanged
+from jaxlik.data.syntax import NotPython, parse_expression
 from jaxlik.errors import ModelError
 
+_DEEPEST = 200  # Python reads no more brackets inside one another
+_MOST_TERMS = 200_000  # no method takes more parameters
 _WORD_CHARACTER = re.compile(rf"{LETTER}|\.")
 _LONE_DOT = re.compile(rf"(?<![.)\]])(?<!{LETTER})\.(?!{LETTER}|\.)")
 _STATISTIC = re.compile(
@@ -26,6 +31,7 @@ _STATISTIC = re.compile(
 )
 
 
+@exchanged
 @dataclass(frozen=True)
 class Term:
     """A product of expressions. The intercept has none."""
@@ -38,6 +44,7 @@ class Term:
         return ":".join(self.factors) or "Intercept"
 
 
+@exchanged
 @dataclass(frozen=True)
 class Formula:
     """A right-hand side."""
@@ -48,6 +55,27 @@ class Formula:
 
     def without_intercept(self) -> "Formula":
         return Formula(tuple(term for term in self.terms if term.factors), self.offsets, True)
+
+    def find(self, text: str) -> Term | None:
+        """The term that is written so, in any order of its factors and with any quoting."""
+        spellings = [frozenset(map(_meaning, map(Name, text.split(":"))))]  # as in a label
+        with suppress(ModelError):
+            written = [term for term in parse(text).terms if term.factors]
+            if len(written) == 1:
+                spellings.append(frozenset(map(_meaning, written[0].factors)))
+        for spelling in spellings:
+            for term in self.terms:
+                if frozenset(map(_meaning, term.factors)) == spelling:
+                    return term
+        return None
+
+
+def _meaning(factor: str) -> str:
+    """One text for all the ways to write a factor."""
+    if not isinstance(factor, Name):
+        with suppress(NotPython):
+            return parse_expression(factor).meaning
+    return quoted(factor)
 
 
 def split(formula: str) -> tuple[str, str]:
@@ -63,7 +91,7 @@ def response_of(formula: str) -> str:
         raise ModelError(f"The formula {formula!r} needs a response, as in 'y ~ x'.")
     response = name_or_code(left)
     # A built-in's density has its other columns under such names as "(trials)".
-    reserved = isinstance(response, Name) and re.fullmatch(r"\(.*\)", response, re.DOTALL)
+    reserved = isinstance(response, Name) and re.fullmatch(r"(\(.*\))?", response, re.DOTALL)
     return quoted_label(response) if reserved else response
 
 
@@ -73,9 +101,11 @@ def split_random(right: str) -> tuple[str, list[tuple[str, str, bool]]]:
     syntax = masked(right)
     # Calls and braces are blanked from the inside out, since a bar in them is Python's.
     inner = re.compile(rf"(?:(?<={LETTER})|(?<=[.\]]))\([^()]*\)|\{{[^{{}}]*\}}")
-    while (flat := inner.sub(lambda match: "_" * len(match[0]), syntax)) != syntax:
-        syntax = flat
-    for match in reversed(list(re.finditer(r"\+?\s*\(([^()|]*)(\|\|?)([^()|]*)\)", syntax))):
+    for _ in range(_DEEPEST):
+        syntax, count = inner.subn(lambda match: "_" * len(match[0]), syntax)
+        if not count:
+            break
+    for match in reversed(list(re.finditer(r"(?:\+\s*)?\(([^()|]*)(\|\|?)([^()|]*)\)", syntax))):
         terms, by = (right[slice(*match.span(k))].strip() for k in (1, 3))
         found.insert(0, (terms, by, match[2] == "||"))
         right = right[: match.start()] + right[match.end() :]
@@ -121,6 +151,8 @@ def parse(formula: str) -> Formula:
                 f"{formula!r} has a random effect, which only the main formula of jl.glm takes. "
                 "In your own density, use jl.random."
             )
+        if re.search("[*^:/%]", algebra) and _expansion(algebra) > _MOST_TERMS:
+            raise ModelError(f"{formula:.200} expands to over {_MOST_TERMS:,} terms.")
         parsed: Any = formulaic.Formula(algebra)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         reason = re.sub(r"v\d+", lambda v: factors.get(v[0], v[0]), str(error).splitlines()[0])
@@ -196,6 +228,32 @@ def _factor(text: str, is_python: bool) -> tuple[str, str | None]:
     return Code(parsed.text), parsed.column
 
 
+def _expansion(algebra: str) -> float:
+    """A bound on the terms that are formed, repeats included, without forming them."""
+    from formulaic.parser import DefaultFormulaParser
+
+    nodes = [DefaultFormulaParser().get_ast(algebra)]
+    for node in nodes:  # a long sum is too deep for recursion
+        nodes += getattr(node, "args", ())
+    counts: dict[int, float] = {}
+    for node in reversed(nodes):
+        parts = [counts[id(part)] for part in getattr(node, "args", ())]
+        match node.operator.symbol if parts else None:
+            case ":":
+                count = math.prod(parts)
+            case "*":
+                count = math.prod(parts) + sum(parts)
+            case "**" | "^":
+                power = getattr(node.args[1], "token", "")
+                exponent = float(power) if power.isdecimal() else math.inf
+                # Past this power, two terms alone are too many.
+                count = max(parts[0] ** min(exponent, math.log2(2 * _MOST_TERMS)), exponent)
+            case _:
+                count = sum(parts) or 1
+        counts[id(node)] = min(count, 2.0 * _MOST_TERMS)
+    return max(counts.values())
+
+
 def _is_offset(factor: str) -> bool:
     return isinstance(factor, Code) and factor.startswith("offset(")
 
@@ -203,7 +261,7 @@ def _is_offset(factor: str) -> bool:
 def _told_apart(products: Sequence[tuple[str, ...]]) -> tuple[Term, ...]:
     """Terms and factors go by their text, so a column named like another one is put in quotes."""
     factors = [factor for product in products for factor in product]
-    taken = {"Intercept", *(factor for factor in factors if isinstance(factor, Code))}
+    taken = {"", "Intercept", *(factor for factor in factors if isinstance(factor, Code))}
     alike = len({":".join(product) for product in products}) < len(products)
     labels = {}
     for name in sorted({factor for factor in factors if isinstance(factor, Name)}, key=len):

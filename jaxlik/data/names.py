@@ -5,7 +5,7 @@ import re
 
 # Between backticks nothing is special but a backtick, which is written twice.
 BACKTICKS = r"`(?:[^`]|``)*`"
-STRING = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\""
+STRING = r"(?<!\\)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")"
 LETTER = r"\w|[^\x00-\x7f\s]"  # \w leaves out accents and the vowel signs of many scripts
 _QUOTED = re.compile(f"{BACKTICKS}|{STRING}", re.DOTALL)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.data.syntax import CODERS, Expression
+from jaxlik.data.syntax import CODERS, Expression, called
 
 MOST_BASIS_COLUMNS = 1000  # a cubic spline's cost grows with the square of this
 MOST_DEGREE = 50  # no polynomial of a higher degree has any digits left
@@ -86,6 +86,18 @@ def is_closed(expression: Expression) -> bool:
     except _NotClosed:
         return False
     return True
+
+
+def basis_columns(expression: Expression) -> float:
+    """About how many columns the splines and polynomials in a closed expression have."""
+    calls = [call for call in expression.learners.values() if called(call) in _BASES]
+    return sum(sum(_sizes(str(called(call)), call).values()) for call in calls)
+
+
+def has_dense_contrast(expression: Expression) -> bool:
+    grammar = _Grammar(expression.functions)
+    names = {grammar.name(node) for node in ast.walk(expression.tree)}
+    return bool(names & (set(_CONTRASTS) - {"Treatment", "contr.treatment", "contr.SAS"}))
 
 
 def compute(expression: Expression, scope: Mapping[str, Any]) -> Any:
@@ -178,7 +190,7 @@ class _Grammar:
         self._depth -= 1
         return kind
 
-    def _name(self, node: ast.expr) -> str | None:
+    def name(self, node: ast.AST) -> str | None:
         match node:
             case ast.Name(id=name):
                 return self._functions.get(name)
@@ -198,7 +210,7 @@ class _Grammar:
                 return _Kind.LITERAL
             case ast.Name(id=name) if name not in self._functions:
                 return _Kind.NUMBER if name == "pi" else _Kind.COLUMN
-            case ast.Attribute() if self._name(node) in _CONSTANTS:
+            case ast.Attribute() if self.name(node) in _CONSTANTS:
                 return _Kind.NUMBER
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 return self._arithmetic(node, [operand])
@@ -212,7 +224,7 @@ class _Grammar:
                 return self._columns_of(matrix, rows, columns)
             case ast.Call():
                 _require(all(k.arg and not k.arg.startswith("_") for k in node.keywords))
-                return self._call(self._name(node.func) or "", node)
+                return self._call(self.name(node.func) or "", node)
         raise _NotClosed
 
     def _constants(self, nodes: list[ast.expr]) -> None:
@@ -277,15 +289,14 @@ class _Grammar:
             _require(kind in (_Kind.COLUMN, _Kind.BASIS))
             return kind
         _require(name in _BASES and kind is _Kind.COLUMN)
-        for option, given in (dict(zip(_BASES[name], others, strict=False)) | options).items():
-            _require(option not in _SIZES or _size(given) <= _SIZES[option])
+        _require(all(size <= _SIZES[option] for option, size in _sizes(name, call).items()))
         return _Kind.BASIS
 
     def _contrast(self, node: ast.expr) -> None:
         if isinstance(node, ast.Call):
-            _require(self._name(node.func) in _CONTRASTS and all(k.arg for k in node.keywords))
+            _require(self.name(node.func) in _CONTRASTS and all(k.arg for k in node.keywords))
             self._constants([*node.args, *(keyword.value for keyword in node.keywords)])
-        elif self._name(node) not in _CONTRASTS:
+        elif self.name(node) not in _CONTRASTS:
             self._constants([node])
 
 
@@ -295,6 +306,12 @@ def _broadcast(first: _Kind, second: _Kind) -> _Kind:
     return shapes.pop() if shapes else _Kind.NUMBER
 
 
+def _sizes(basis: str, call: ast.Call) -> dict[str, float]:
+    given = dict(zip(_BASES[basis], call.args[1:], strict=False))
+    given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg in _SIZES}
+    return {option: _size(node) for option, node in given.items()}
+
+
 def _size(node: ast.expr) -> float:
     match node:
         case ast.List(elts=items) | ast.Tuple(elts=items):
@@ -302,4 +319,4 @@ def _size(node: ast.expr) -> float:
         case ast.Constant(value=None):
             return 0
     size = _number(node)
-    return math.inf if size is None else size
+    return math.inf if size is None else abs(size)

@@ -1,6 +1,6 @@
 """Decides which rows of a table a fit uses, and with what weights."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn
@@ -31,6 +31,11 @@ class Rows:
     def nobs(self) -> int:
         return len(self.table) if self.weights is None or self.sampling else int(self.weights.sum())
 
+    @property
+    def names(self) -> Collection[str] | None:
+        """Those of the user's columns, which settle what the model's expressions mean."""
+        return self.table.origin.names
+
 
 class NoRows(DataError):
     """No row is left to fit."""
@@ -53,6 +58,11 @@ class CountedRows(Rows):
     """Those whose table is `Absent`."""
 
     count: int = 0
+    columns: Collection[str] | None = None  # that the model read, if they are known
+
+    @property
+    def names(self) -> Collection[str] | None:
+        return self.columns
 
     @property
     def nobs(self) -> int:

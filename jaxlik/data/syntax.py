@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from jaxlik.data.names import BACKTICKS, LETTER, STRING, from_backticks, in_backticks, quoted
+from jaxlik.data.names import BACKTICKS, LETTER, STRING, Name, from_backticks, in_backticks, quoted
 from jaxlik.errors import ModelError
 
 MODULES = ("np", "contr")
@@ -16,6 +16,10 @@ CODERS = ("C", "factor")
 LEARNING = ("bs", "cc", "cr", "cs", "center", "scale", "standardize", "poly")
 _BUILT_IN = (*MODULES, "pi")  # a column with such a name keeps its backticks
 _TOKEN = re.compile(f"(?P<name>{BACKTICKS})|{STRING}|(?P<word>(?:{LETTER})+)", re.DOTALL)
+
+
+class NotPython(ModelError):
+    """The text is no expression, so it can only be a column's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Expression:
     """
 
     text: str  # in a standard form
+    meaning: str  # the same, with Q() spelled as backticks are
     tree: ast.Expression
     variables: Mapping[str, str]  # the column that each one names
     functions: Mapping[str, str]  # the plain name of each
@@ -52,6 +57,7 @@ def parse_expression(expression: str) -> Expression:
 def _parsed(tree: ast.Expression) -> Expression:
     text = ast.unparse(tree)
     tree = _Unquoted().visit(tree)
+    meaning = ast.unparse(tree)
     nodes = list(ast.walk(tree))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     coders = [call for call in calls if called(call) in CODERS]
@@ -79,11 +85,13 @@ def _parsed(tree: ast.Expression) -> Expression:
                 computed_with.add(node.id)
     attributes = frozenset((o.id, attribute) for o, attribute in owners if o.id in variables)
     only_coded = frozenset(variables.keys() - computed_with)
-    return Expression(text, tree, variables, functions, learners, only_coded, attributes)
+    return Expression(text, meaning, tree, variables, functions, learners, only_coded, attributes)
 
 
 def coded_column(expression: str, bare: bool = False) -> str | None:
     """The column that is all of a factor, or that C() codes: if `bare`, with no other argument."""
+    if isinstance(expression, Name):
+        return expression
     parsed = parse_expression(expression)
     match parsed.tree.body:
         case ast.Call(func=ast.Name(id=coder), args=[ast.Name(id=name), *others], keywords=options):
@@ -123,7 +131,7 @@ def _tree(expression: str) -> ast.Expression:
     try:
         tree = ast.parse(_TOKEN.sub(stand_in, expression).strip(), mode="eval")
     except (SyntaxError, ValueError):
-        raise ModelError(
+        raise NotPython(
             f"{expression!r} is neither a column nor a Python expression. Inside an "
             "expression, put `backticks` around a name that has spaces or dots, or is a keyword."
         ) from None

@@ -10,8 +10,8 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, row_numbers
-from jaxlik.data.formula import refuse_column_statistics
+from jaxlik.data.expressions import columns_read, is_column, row_numbers
+from jaxlik.data.formula import refuse_column_statistics, refuse_statistics_across_fits
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Field
 from jaxlik.data.table import Table
@@ -45,8 +45,12 @@ class Attachment:
         columns = regression.columns.items() if regression else ()
         return {name: expression for name, expression in columns if name in self.readings}
 
+    def _as_fitted(self, table: Table) -> Table:
+        return table.read_as(self.problem.held.rows.names)
+
     def covariates(self, table: Table) -> list[str]:
         """The table's columns that enter through a term, or that the function reads itself."""
+        table = self._as_fitted(table)
         formulas = [
             replace(self.problem.designs[name].formula, offsets=()) for name in self.predictors
         ]
@@ -62,6 +66,7 @@ class Attachment:
         )
 
     def columns(self, table: Table) -> list[str]:
+        table = self._as_fitted(table)
         expressions = [*self._derived.values()]
         for name in self.predictors:
             expressions += offsets_of(
@@ -84,13 +89,18 @@ class Attachment:
         """The problem with this table's rows, as far as the function reads them."""
         problem, derived = self.problem, self._derived
         definition, learned = problem.definition, problem.designs
+        is_new = table is not problem.rows.table
+        table = self._as_fitted(table)
         columns, _ = read_columns(
             {n: r for n, r in self.readings.items() if n not in derived}, table
         )
         columns |= {name: Field(row_numbers("The column", e, table)) for name, e in derived.items()}
         parsed = {name: learned[name].formula for name in self.predictors}
-        for formula in parsed.values() if table is not problem.rows.table else ():
+        for name, formula in parsed.items() if is_new else ():
             refuse_column_statistics(formula)
+            for offset in offsets_of(definition, name, formula):
+                if not is_column(offset, table):
+                    refuse_statistics_across_fits(offset, "would be another for new rows")
         designs = build_designs(
             definition, parsed, table, MOST_PARAMETERS, {d.formula: d for d in learned.values()}
         )

@@ -10,6 +10,7 @@ import scipy.sparse
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import Factor, are_dates
+from jaxlik.data.plain import exchanged
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.fitting import Solution
@@ -47,20 +48,34 @@ def summing(codes: Indices, weights: Floats | None) -> Any:
     )
 
 
+@exchanged
 @dataclass(frozen=True, eq=False)
 class _Totals:
-    """Tables of sums by label. They are merged only as they double, which keeps the cost linear."""
+    """Sums by label, in parts. They are merged only as they double, which keeps the cost linear."""
 
-    parts: list[pd.DataFrame]
+    parts: list[tuple[Any, Floats]]
 
     def __add__(self, other: _Totals) -> _Totals:
         both = _Totals(self.parts + other.parts)
-        return (
-            _Totals([both.merged()]) if sum(map(len, both.parts)) > 2 * len(self.parts[0]) else both
-        )
+        if sum(len(sums) for _, sums in both.parts) <= 2 * len(self.parts[0][1]):
+            return both
+        merged = both.merged()
+        return _Totals([(_plain(merged.index), merged.to_numpy())])
 
     def merged(self) -> pd.DataFrame:
-        return pd.concat(self.parts).groupby(level=0, sort=False).sum()
+        tables = [pd.DataFrame(sums, pd.Index(labels)) for labels, sums in self.parts]
+        return pd.concat(tables).groupby(level=0, sort=False).sum()
+
+
+def _plain(labels: pd.Index) -> Any:
+    """Labels that can pass between processes. An instant is the same in any time zone."""
+    if labels.dtype.kind in "biuf":
+        return labels.to_numpy()
+    if labels.inferred_type.startswith("date"):
+        return pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
+    if labels.inferred_type.startswith("timedelta"):
+        return pd.to_timedelta(labels).to_numpy()
+    return labels.tolist()
 
 
 class StreamedClusters:
@@ -79,9 +94,9 @@ class StreamedClusters:
         def totals(part: Problem) -> list[Any]:
             codes, labels = cluster_codes(part.rows.table, self.name)
             slopes = likelihood.on(part.source, part.wiring.weights).row_slopes(theta, basis)
-            sums = pd.DataFrame(summing(codes, part.rows.weights) @ slopes, labels)
+            sums = _Totals([(_plain(labels), summing(codes, part.rows.weights) @ slopes)])
             pairs = [_pairs(cells, codes) for cells in _cells(part).values()]
-            return [_Totals([sums]), *([(cells, labels[own].tolist())] for cells, own in pairs)]
+            return [sums, *([(cells, _plain(labels[own]))] for cells, own in pairs)]
 
         sums, *pairs = self.stream.total(totals, [self.name], self.name)
         merged = sums.merged()

@@ -7,6 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlik.data.formula import Term
+from jaxlik.data.names import quoted_label
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.problem import Problem
 
@@ -49,26 +51,57 @@ def read_hypothesis(problem: Problem, hypothesis: Any) -> Hypothesis:
     return Hypothesis(text, lambda p: jnp.stack([p[k] - v for k, v in nulls.items()]), values)
 
 
-def _dropped(problem: Problem, name: str) -> Iterable[int]:
-    """The labels that a term, a label or a parameter's name stands for."""
-    layout, terms = problem.layout, dict[str, list[int]]()
+def term_name(problem: Problem, parameter: str, term: Term) -> str:
+    """The name by which a hypothesis drops this term, even if its column is called `sigma`."""
+    prefix = "" if parameter == problem.main else f"{parameter}."
+    name = prefix + term.name
+    label = problem.layout.position.get(name)
+    if label is None:
+        clear = bool(prefix) or _prefixed(problem, name) is None
+    else:
+        clear = [label] == _positions(problem, [parameter], term.name)
+    if clear:
+        return name
+    return prefix + ":".join(quoted_label(f) if f in term.quoted else f for f in term.factors)
+
+
+def _positions(problem: Problem, parameters: Iterable[str], term: str) -> list[int]:
+    return [
+        problem.layout.blocks[parameter].labelled.start + column
+        for parameter in parameters
+        for column in problem.designs[parameter].terms[term]
+    ]
+
+
+def _prefixed(problem: Problem, name: str) -> list[int] | None:
+    """The labels of the term that is named as in `sigma.x`."""
     for parameter, design in problem.designs.items():
-        first = layout.blocks[parameter].labelled.start
-        for term, span in design.terms.items():
-            labels = [first + column for column in span]
-            terms[f"{parameter}.{term}"] = labels
-            if parameter in problem.mains:
-                terms[term] = terms.get(term, []) + labels
+        term = name.removeprefix(f"{parameter}.")
+        if term != name and term in design.terms:
+            return _positions(problem, [parameter], term)
+    return None
+
+
+def _dropped(problem: Problem, name: str) -> Iterable[int]:
+    """The labels that a label, a term or a parameter's name stands for, in that order."""
     if not isinstance(name, str):
         raise ModelError(f"A term to drop must be named by text, not {name!r}.")
-    if name in layout.position or (name in layout.blocks and name not in terms):
+    layout = problem.layout
+    if name in layout.position:
         return layout.positions(name)
-    for term, labels in terms.items():
-        if _spelling(term) == _spelling(name):
-            return labels
-    raise ModelError(unknown("term or label", name, dict.fromkeys([*terms, *layout.labels])))
-
-
-def _spelling(term: str) -> list[str]:
-    """What is left of a term without its spaces, backticks and order of factors."""
-    return sorted("".join(term.replace("`", "").replace('"', "'").split()).split(":"))
+    if (positions := _prefixed(problem, name)) is not None:
+        return positions
+    main_terms = problem.designs[problem.main].terms if problem.main else {}
+    if name in main_terms:
+        return _positions(problem, problem.mains, name)
+    if name in layout.blocks:
+        return layout.positions(name)
+    if problem.main and (term := problem.designs[problem.main].formula.find(name)):
+        return _positions(problem, problem.mains, term.name)
+    for parameter, design in problem.designs.items():
+        text = name.removeprefix(f"{parameter}.")
+        if text != name and (term := design.formula.find(text)):
+            return _positions(problem, [parameter], term.name)
+    prefixed = [f"{p}.{term}" for p, design in problem.designs.items() for term in design.terms]
+    choices = dict.fromkeys([*main_terms, *prefixed, *layout.labels])
+    raise ModelError(unknown("term or label", name, choices))

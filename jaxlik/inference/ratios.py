@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxlik.data.syntax import coded_column
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
@@ -109,7 +110,7 @@ def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Co
         labels = problem.layout.blocks[parameter].labels
         prefix = f"{parameter}." * all(label.startswith(f"{parameter}.") for label in labels)
         for name, factor in design.factors.items():
-            spellings = {name, name.removeprefix("C(").split(",")[0].removesuffix(")")}
+            spellings = {name, coded_column(name) or name}
             if name not in design.terms or term not in spellings | {prefix + s for s in spellings}:
                 continue
             own = [problem.layout.blocks[parameter].labels[column] for column in design.terms[name]]

@@ -14,6 +14,7 @@ from jax.scipy.linalg import cho_solve
 
 from jaxlik.arrays import Floats
 from jaxlik.data.expressions import numbers_with_gaps
+from jaxlik.data.names import Name
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition, RowFunction
@@ -28,6 +29,7 @@ from jaxlik.parameters.transforms import Transform
 def mvnormal(columns: Sequence[str]) -> Model:
     """Means and a covariance for some columns, in which NaN is missing at random."""
     names = () if isinstance(columns, str) else tuple(columns)
+    names = tuple(Name(n) if isinstance(n, int | np.integer) else n for n in names)
     if (
         not names
         or not all(isinstance(name, str) for name in names)

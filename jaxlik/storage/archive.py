@@ -2,39 +2,61 @@
 
 import json
 import os
+import shutil
+import stat
 import uuid
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from jaxlik.data.plain import packed, read_array, unpacked
 from jaxlik.errors import Error
-from jaxlik.storage.migrations import upgraded
+from jaxlik.estimation.search import MOST_FOR_A_MATRIX
 
 FORMAT = "jaxlik fit"
-VERSION = 2
+VERSION = 3
 _DOCUMENT = "fit.json"
+# A zip file can unpack to a thousand times its size. Labels shrink about 15 times; numbers less.
+_MOST_EXPANSION = 50
+_ALWAYS_ALLOWED = 2**24  # bytes
 
 
 def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
-    """The file appears whole or not at all, and an old one stays until then."""
+    """Nothing is compressed, so that no fit can come near the limit on unpacking."""
     arrays: list[np.ndarray] = []
-    document = json.dumps(
-        {"format": FORMAT, "version": VERSION, "content": _packed(content, arrays)}, allow_nan=False
-    )
-    path = Path(path)
+    try:
+        document = {"format": FORMAT, "version": VERSION, "content": packed(content, arrays)}
+    except TypeError as error:
+        raise Error(f"This fit cannot be saved: {error}.") from None
+    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_DOCUMENT, json.dumps(document, allow_nan=False))
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+@contextmanager
+def _replacing(given: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """The file appears whole or not at all. An old one stays until then, and gives its rights."""
+    path = Path(os.path.realpath(given))  # a link stays, and what it points to is replaced
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save in.")
+    if (exists := os.path.lexists(path)) and not path.is_file():
+        raise OSError(f"{path} is not a regular file, so a fit cannot take its place.")
+    if exists and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is read-only.")
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    mode = 0o600 if exists else 0o666  # nobody may open it before it has the old one's rights
     try:
-        with temporary.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.writestr(_DOCUMENT, document)
-                for number, array in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if exists:
+                _copy_rights(path, temporary)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -42,70 +64,85 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    with Path(path).open("rb") as file:
+def _copy_rights(old: Path, new: Path) -> None:
+    wanted = old.stat()
+    if new.stat().st_uid != wanted.st_uid:
+        with suppress(PermissionError):  # only an administrator can give a file away
+            os.chown(new, wanted.st_uid, -1)
+    if new.stat().st_gid != wanted.st_gid:
         try:
-            with zipfile.ZipFile(file) as archive:
-                if archive.testzip() is not None:
-                    raise zipfile.BadZipFile("a checksum is wrong")
-                document = json.loads(archive.read(_DOCUMENT))
-                if document["format"] != FORMAT:
-                    raise ValueError("it has another format")
-                if document["version"] > VERSION:
-                    raise Error(
-                        f"{path} has format version {document['version']}, and this jaxlik reads "
-                        f"up to {VERSION}. Upgrade jaxlik."
-                    )
-                return upgraded(_unpacked(document["content"], archive), document["version"])
-        except Error:
-            raise
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            OSError,
-            LookupError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-        ) as error:
-            raise damaged(path, error) from error
+            os.chown(new, -1, wanted.st_gid)
+        except PermissionError:  # its group's rights must not pass to another group
+            new.chmod(stat.S_IMODE(wanted.st_mode) & ~stat.S_IRWXG)
+            return
+    shutil.copystat(old, new)  # with any access lists; writing then renews the time
 
 
-def damaged(path: object, error: Exception) -> Error:
-    return Error(f"{path} is damaged, or is not a saved fit ({type(error).__name__}: {error}).")
+class _Members:
+    """Reads a zip file's members, up to a total that its size on disk justifies."""
+
+    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
+        self.archive = archive
+        self.room = _ALWAYS_ALLOWED + _MOST_EXPANSION * size
+
+    def _admitted(self, name: str) -> zipfile.ZipInfo:
+        member = self.archive.getinfo(name)
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("it is compressed in a way that jaxlik never uses")
+        self.room -= member.file_size
+        if self.room < 0:
+            raise ValueError("it unpacks to far more than a fit of its size on disk")
+        return member
+
+    def document(self) -> bytes:
+        member = self._admitted(_DOCUMENT)
+        with self.archive.open(member) as file:
+            return file.read(member.file_size)
+
+    def array(self, number: int) -> np.ndarray:
+        member = self._admitted(f"{number}.npy")
+        with self.archive.open(member) as file:
+            return read_array(file, member.file_size)
 
 
-def _packed(value: Any, arrays: list[np.ndarray]) -> Any:
-    """JSON has only text keys, and no NaN, tuples or arrays. Each of those gets a tag."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
-    if isinstance(value, dict):
-        return {"dict": [[_packed(k, arrays), _packed(v, arrays)] for k, v in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [_packed(item, arrays) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, float) and not np.isfinite(value):
-        return {"float": str(value)}
-    if not isinstance(value, str | int | float | None):
-        raise Error(f"A fit that holds a {type(value).__name__} cannot be saved.")
-    return value
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], int]:
+    """The content, and the version of its format."""
+    with Path(path).open("rb") as file, reporting_damage(path), zipfile.ZipFile(file) as archive:
+        members = _Members(archive, os.fstat(file.fileno()).st_size)
+        text = members.document()
+        document = json.loads(text)
+        if document["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if (version := document["version"]) > VERSION:
+            raise Error(
+                f"{path} has format version {version}, and this jaxlik reads up to {VERSION}. "
+                "Upgrade jaxlik."
+            )
+        if version < 3:
+            # These were compressed, and their two covariances may be nearly all zeros. Each
+            # parameter has a label between quotes.
+            parameters = min(text.count(b'"') // 2, MOST_FOR_A_MATRIX)
+            members.room += 2 * 8 * parameters**2
+        return unpacked(document["content"], members.array, {}), version
 
 
-def _unpacked(value: Any, archive: zipfile.ZipFile) -> Any:
-    match value:
-        case list():
-            return [_unpacked(item, archive) for item in value]
-        case {"array": int(number)}:
-            with archive.open(f"{number}.npy") as member:
-                return np.lib.format.read_array(member, allow_pickle=False)
-        case {"dict": pairs}:
-            return {_unpacked(k, archive): _unpacked(v, archive) for k, v in pairs}
-        case {"tuple": items}:
-            return tuple(_unpacked(items, archive))
-        case {"float": text}:
-            return float(text)
-    return value
+@contextmanager
+def reporting_damage(path: object) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        ArithmeticError,
+        AttributeError,
+        EOFError,
+        LookupError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        reason = f"{type(error).__name__}: {error}"
+        raise Error(f"{path} is damaged, or is not a saved fit ({reason:.300}).") from error

@@ -1,5 +1,6 @@
 """Binds a model to a stream. A sample settles the coding, and each piece is then coded alike."""
 
+import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -21,8 +22,10 @@ from jaxlik.data.expressions import (
     row_numbers,
 )
 from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
+from jaxlik.data.names import Name
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
 from jaxlik.data.source import Block, Geometry, Source
+from jaxlik.data.syntax import parse_expression
 from jaxlik.data.table import Stream, owned_table
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import (
@@ -113,7 +116,7 @@ class StreamedSource:
     def sum(self, kernel: Callable[[Block], Sequence[Array]]) -> list[Numbers]:
         passes, point = self._rows.passes, getattr(kernel, "args", ())
         # The point, to seven digits, shows whether all the processes are asking the same.
-        question = b"".join((theta.view(np.int64) >> 29).tobytes() for theta in point[:1])
+        question = zlib.crc32(b"".join((t.view(np.int64) >> 29).tobytes() for t in point[:1]))
         if not self._rows.resident:
             totals = self.total(lambda part: part.source.sum(kernel), (), question)
             passes.trusted = self.count == self._rows.survey.read
@@ -200,6 +203,13 @@ def _other_expressions(
     ]
 
 
+def _may_have_levels(factor: str) -> bool:
+    """A spline has none, and a piece may have too few rows to build one."""
+    if isinstance(factor, Name):
+        return True
+    return factor not in parse_expression(factor).learners
+
+
 def _outline(definition: Definition, stream: Stream, weights: Weights | None) -> Any:
     """From the first rows: the formulas, the density's own columns, and all that are read."""
     if (head := stream.head()) is None:
@@ -260,7 +270,7 @@ def bind_stream(
         e for f in parsed.values() for term in f.terms for e in term.factors
     )
     # A response's numbers are levels too, in a categorical family.
-    coded = dict.fromkeys(expressions, False) | (
+    coded = dict.fromkeys(filter(_may_have_levels, expressions), False) | (
         {definition.response: bool(definition.levels)} if definition.response else {}
     )
     found = survey(passes, coded, weights, most)
@@ -276,10 +286,8 @@ def bind_stream(
         f"{found.read - found.count:,} rows left out: incomplete, empty, or of weight zero"
     ] * (found.read > found.count)
     if len(table) < found.count and not like:
-        learned, rough = knots.settled(
-            [e for e in expressions if not is_column(e, table)], learned, table, passes
-        )
-        notes += [f"The knots of {key} are from a sample of {len(table):,} rows" for key in rough]
+        computed = [e for e in expressions if not is_column(e, table)]
+        learned = knots.settled(computed, learned, table, passes, found.count)
     return _streamed(
         sample, _Rows(passes, found, weights, devices, resident, learned, tuple(notes))
     )

@@ -3,6 +3,8 @@
 import ast
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,68 +15,91 @@ from jaxlik.data.names import Code, name_or_code
 from jaxlik.data.rows import Rows
 from jaxlik.data.syntax import called, parse_expression
 from jaxlik.data.table import Table
+from jaxlik.errors import DataError
+from jaxlik.streaming.distinct import Passing, distinct_quantiles
 from jaxlik.streaming.passes import Passes
 
 State = dict[str, Any]
-# What to add up over the pieces, from the transform's argument; and the state, from those totals
-Rule = tuple[Callable[[Floats], list[Any]], Callable[..., State]]
 
 
-def _scale(state: State, sample: Floats, _: set[str]) -> Rule:
+@dataclass(frozen=True)
+class _Sampled:
+    """A transform as it stands on the sample."""
+
+    state: State
+    values: Floats  # of its argument
+    given: dict[str, ast.expr]  # its arguments, by name
+    rows: int  # of the whole stream
+
+    def has(self, name: str, value: Any) -> bool:
+        return isinstance(node := self.given.get(name), ast.Constant) and node.value == value
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """A spline's, if they were given."""
+        low = self.state["lower_bound"] if "lower_bound" in self.given else -np.inf
+        high = self.state["upper_bound"] if "upper_bound" in self.given else np.inf
+        return low, high
+
+    def ends(self, least: float, greatest: float) -> tuple[float, float]:
+        low, high = self.bounds
+        return float(low if np.isfinite(low) else least), float(
+            high if np.isfinite(high) else greatest
+        )
+
+
+def _scale(sampled: _Sampled) -> Passing[State]:
+    state = sampled.state
+    sample = sampled.values
     centre = 0.0 if state["center"] is None else state["center"]
     centred = np.allclose(centre, sample.mean(axis=0), 1e-13, 0) and state["center"] is not None
     spread = np.sqrt(((sample - centre) ** 2).sum(axis=0) / (len(sample) - state["ddof"]))
     scaled = state["scale"] is not None and np.allclose(state["scale"], spread, 1e-13, 0)
-
-    def finish(count: int, gaps: Floats, squares: Floats) -> State:
-        shift = centred * gaps / count
-        scale = np.sqrt((squares - shift * gaps) / (count - state["ddof"]))
-        return ({"center": centre + shift} if centred else {}) | (
-            {"scale": scale} if scaled else {}
-        )
-
-    return lambda x: [len(x), (x - centre).sum(axis=0), ((x - centre) ** 2).sum(axis=0)], finish
+    gaps, squares = yield lambda x: [(x - centre).sum(axis=0), ((x - centre) ** 2).sum(axis=0)]
+    shift = gaps / sampled.rows if centred else 0.0
+    learned = {"center": centre + shift} if centred else {}
+    if scaled:
+        learned["scale"] = np.sqrt((squares - shift * gaps) / (sampled.rows - state["ddof"]))
+    return learned
 
 
-def _poly(state: State, sample: Floats, _: set[str]) -> Rule:
+def _poly(sampled: _Sampled) -> Passing[State]:
     """The recurrence is the Jacobi matrix, found in the sample's nearly orthogonal basis."""
     from formulaic.transforms import poly
 
-    degree, centre = len(state["alpha"]), state["alpha"][0]
+    degree = len(sampled.state["alpha"])
+    centre = sampled.state["alpha"][0]
 
     def moments(x: Floats) -> list[Any]:
-        basis = np.column_stack(
-            [np.full(len(x), len(sample) ** -0.5), np.asarray(poly(x, degree, _state=state))]
-        )
-        return [len(x), basis.T @ basis, basis.T * (x - centre) @ basis]
+        constant = np.full(len(x), len(sampled.values) ** -0.5)
+        basis = np.column_stack([constant, np.asarray(poly(x, degree, _state=sampled.state))])
+        return [basis.T @ basis, basis.T * (x - centre) @ basis]
 
-    def finish(count: int, products: Floats, weighted: Floats) -> State:
-        inverse = np.linalg.inv(np.linalg.cholesky(products))
-        jacobi = inverse @ weighted @ inverse.T
-        norms = count * np.cumprod(np.r_[1, np.diag(jacobi, 1) ** 2])
-        return {
-            "alpha": dict(enumerate(centre + np.diag(jacobi)[:-1])),
-            "norms2": dict(enumerate(norms)),
-        }
-
-    return moments, finish
+    products, weighted = yield moments
+    inverse = np.linalg.inv(np.linalg.cholesky(products))
+    jacobi = inverse @ weighted @ inverse.T
+    norms = sampled.rows * np.cumprod(np.r_[1, np.diag(jacobi, 1) ** 2])
+    return {
+        "alpha": dict(enumerate(centre + np.diag(jacobi)[:-1])),
+        "norms2": dict(enumerate(norms)),
+    }
 
 
-def _spline(state: State, sample: Floats, given: set[str]) -> Rule:
+def _b_spline(sampled: _Sampled) -> Passing[State]:
     """Each quantile lies in a narrow bracket around the sample's, whose values are all kept."""
-    low, high = (
-        state[end] if end in given else side * np.inf
-        for end, side in (("lower_bound", -1), ("upper_bound", 1))
-    )
-    sample, knots = sample[(low <= sample) & (sample <= high)], np.array(state["knots"])
+    low, high = sampled.bounds
+    # formulaic places these knots among all the values, unless those outside are set aside.
+    if sampled.has("extrapolation", "extend"):
+        low, high = -np.inf, np.inf
+    sample = np.sort(sampled.values[(low <= sampled.values) & (sampled.values <= high)])
+    knots = np.array(sampled.state["knots"])
     repeats = min((knots == knots[0]).sum(), (knots == knots[-1]).sum())
-    chances = (
-        np.linspace(0, 1, len(knots) - 2 * repeats + 2)[1:-1] if "df" in given else np.zeros(0)
-    )
+    inner = knots[repeats:-repeats].tolist()
+    chances = np.linspace(0, 1, len(inner) + 2)[1:-1] if "df" in sampled.given else np.zeros(0)
     margins = chances[:, None] + np.array([-3, 3]) / np.sqrt(len(sample))  # six standard errors
     brackets = np.where(
         np.abs(margins - 0.5) < 0.5,
-        np.sort(sample)[(margins.clip(0, 1) * (len(sample) - 1)).astype(int)],
+        sample[(margins.clip(0, 1) * (len(sample) - 1)).astype(int)],
         [-np.inf, np.inf],
     )
 
@@ -82,71 +107,98 @@ def _spline(state: State, sample: Floats, given: set[str]) -> Rule:
         x = x[(low <= x) & (x <= high)]
         inside = [[np.unique(x[(a <= x) & (x <= b)], return_counts=True)] for a, b in brackets]
         below = np.array([(x < a).sum() for a, _ in brackets])
-        return [len(x), [x.min(initial=np.inf), x.max(initial=-np.inf)], below, *inside]
+        return [len(x), [x.min(initial=np.inf)], [x.max(initial=-np.inf)], below, *inside]
 
-    def finish(count: int, ends: list[float], below: Floats, *inside: Any) -> State:
-        inner = [] if "df" in given else knots[repeats:-repeats].tolist()
-        for rank, before, parts in zip(chances * (count - 1), below, inside, strict=True):
-            values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
-            order, wanted = np.argsort(values), np.floor(rank) + np.arange(2) - before
-            pair = values[order][
-                np.searchsorted(np.cumsum(counts[order]), wanted, "right").clip(max=len(order) - 1)
-            ]
-            inner.append(float(pair[0] + rank % 1 * (pair[1] - pair[0])))
-        first, last = (
-            float(end if np.isfinite(end) else seen)
-            for end, seen in ((low, min(ends[::2])), (high, max(ends[1::2])))
+    count, least, greatest, below, *inside = yield summary
+    ranks = chances * (count - 1)
+    for k, (rank, before, parts) in enumerate(zip(ranks, below, inside, strict=True)):
+        values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
+        order = np.argsort(values)
+        wanted = np.floor(rank) + np.arange(2) - before
+        places = np.searchsorted(np.cumsum(counts[order]), wanted, "right")
+        pair = values[order][places.clip(max=len(order) - 1)]
+        inner[k] = float(pair[0] + rank % 1 * (pair[1] - pair[0]))
+    first, last = sampled.ends(min(least), max(greatest))
+    padded = [first] * repeats + inner + [last] * repeats
+    return {"lower_bound": first, "upper_bound": last, "knots": padded}
+
+
+def _cubic_spline(sampled: _Sampled) -> Passing[State]:
+    """Its knots are quantiles of the distinct values, and it may be centred on its own mean."""
+    from formulaic.transforms import natural_cubic_spline
+
+    inner = sampled.state["knots"][1:-1]
+    if "df" in sampled.given:
+        chances = np.linspace(0, 1, len(inner) + 2)
+        least, *inner, greatest = yield from distinct_quantiles(
+            chances, *sampled.bounds, sampled.rows
         )
-        return {
-            "lower_bound": first,
-            "upper_bound": last,
-            "knots": [first] * repeats + inner + [last] * repeats,
-        }
+    else:
+        lows, highs = yield lambda x: [[x.min()], [x.max()]]
+        least, greatest = min(lows), max(highs)
+    first, last = sampled.ends(least, greatest)
+    knots = [first, *map(float, inner), last]
+    learned: State = {"lower_bound": first, "upper_bound": last, "knots": knots}
+    if sampled.has("constraints", "center"):
+        free = sampled.state | learned | {"constraints": None}  # it says whether it is cyclic
+        beyond = "clip" if sampled.has("extrapolation", "clip") else "extend"
 
-    return summary, finish
+        def sums(x: Floats) -> list[Any]:
+            columns = natural_cubic_spline(x, extrapolation=beyond, _state=free)
+            return [np.array([column.sum() for column in columns.values()])]
+
+        learned["constraints"] = (yield sums)[0][None] / sampled.rows
+    return learned
 
 
-_RULES = {"center": _scale, "scale": _scale, "standardize": _scale, "poly": _poly, "bs": _spline}
+_RULES: dict[str, Callable[[_Sampled], Passing[State]]] = {
+    **dict.fromkeys(("center", "scale", "standardize"), _scale),
+    **dict.fromkeys(("cr", "cs", "cc"), _cubic_spline),
+    "poly": _poly,
+    "bs": _b_spline,
+}
 
 
 def _argument(call: ast.Call, table: Table, state: State) -> Floats:
-    first = call.args[0] if call.args else call.keywords[0].value
-    return np.asarray(evaluate(name_or_code(ast.unparse(first)), table, state).values, float)
+    return np.asarray(evaluate(name_or_code(ast.unparse(call.args[0])), table, state).values, float)
 
 
-def _rule(key: str, call: ast.Call, state: State, sample: Table) -> Rule:
+def _rule(key: str, call: ast.Call, state: State, sample: Table, rows: int) -> Passing[State]:
     """It learns from the sample again, since a transform inside it may have moved."""
     from formulaic.transforms import TRANSFORMS
 
     function = str(called(call))
-    names = list(inspect.signature(TRANSFORMS[function]).parameters)
-    given = {*names[: len(call.args)], *(str(keyword.arg) for keyword in call.keywords)}
+    given = dict(zip(inspect.signature(TRANSFORMS[function]).parameters, call.args, strict=False))
+    given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+    given = {name: node for name, node in given.items() if ast.unparse(node) != "None"}
     del state[key]
     evaluate(Code(key), sample, state)
-    return _RULES[function](state[key], _argument(call, sample, state), given)
+    if any(isinstance(own, dict) and isinstance(name, int) for name, own in state[key].items()):
+        raise DataError(f"On a stream, {key} cannot be learned. Compute its argument beforehand.")
+    return _RULES[function](_Sampled(state[key], _argument(call, sample, state), given, rows))
 
 
 def settled(
-    expressions: Iterable[str], learned: State, sample: Table, passes: Passes
-) -> tuple[State, list[str]]:
-    """The state for all the rows, and the transforms that keep the sample's.
-
-    Transforms share a pass, unless one is inside another.
-    """
+    expressions: Iterable[str], learned: State, sample: Table, passes: Passes, rows: int
+) -> State:
+    """The state for all the `rows`. Transforms share a pass, unless one is inside another."""
     calls = {key: call for e in expressions for key, call in parse_expression(e).learners.items()}
     state = dict(learned)
-    left = {key: call for key, call in calls.items() if learned[key] and called(call) in _RULES}
-    rough = [key for key, own in learned.items() if own and key not in left]
-    while ready := [key for key in left if not any(other in key for other in left if other != key)]:
-        rules = {key: _rule(key, left[key], state, sample) for key in ready}
+    left = {key for key in calls if learned[key]}
 
-        def summaries(rows: Rows, _: int, rules: dict[str, Rule] = rules) -> list[Any]:
-            return [
-                tuple(rule[0](_argument(calls[key], rows.table, state)))
-                for key, rule in rules.items()
-            ]
+    def summaries(questions: dict[str, Any], piece: Rows, _: int) -> list[Any]:
+        return [tuple(ask(_argument(calls[k], piece.table, state))) for k, ask in questions.items()]
 
-        for (key, rule), total in zip(rules.items(), passes.total(summaries), strict=True):
-            state[key] = state[key] | rule[1](*total)
-            del left[key]
-    return state, rough
+    while ready := sorted(key for key in left if not any(k in key for k in left - {key})):
+        rules = {key: _rule(key, calls[key], state, sample, rows) for key in ready}
+        questions = {key: next(rule) for key, rule in rules.items()}
+        while questions:
+            totals = passes.total(partial(summaries, dict(questions)))
+            for key, total in zip(list(questions), totals, strict=True):
+                try:
+                    questions[key] = rules[key].send(total)
+                except StopIteration as finished:
+                    state[key] = state[key] | finished.value
+                    del questions[key]
+        left -= set(ready)
+    return state

@@ -29,6 +29,16 @@ def in_step(devices: Any) -> AbstractContextManager[None]:
     return processes.failing_together() if _is_pooled(devices) else nullcontext()
 
 
+def devices_for_many(devices: Any) -> tuple[Any, ...]:
+    """`fit_many` cannot pool rows, and must not seem to where `fit` would."""
+    if _is_pooled(devices):
+        raise ModelError(
+            "In a distributed job, fit pools the rows of all the processes, but fit_many reads "
+            "only this one's. Give each process whole groups, and pass devices=jax.local_devices()."
+        )
+    return local_devices(devices)[0]
+
+
 def open_problem(
     definition: Definition,
     data: Any,

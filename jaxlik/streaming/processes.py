@@ -1,6 +1,7 @@
 """Exchanges results between the processes of JAX's distributed runtime."""
 
-import pickle
+import io
+import json
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
+from jaxlik.data.plain import EXCHANGED, array_bytes, packed, read_array, unpacked
 from jaxlik.errors import DataError, Error, ModelError
 
 Result = TypeVar("Result")
@@ -34,10 +36,26 @@ def _shared(error: Error) -> Error:
     return error
 
 
-def _gathered(report: _Report) -> list[_Report]:
+def encoded(value: Any) -> bytes:
+    """A line of JSON, and then the arrays. Unlike a pickle, it cannot make its reader run code."""
+    arrays: list[np.ndarray] = []
+    content = packed(value, arrays)
+    parts = [array_bytes(array) for array in arrays]
+    return b"".join([json.dumps([content, [len(part) for part in parts]]).encode(), b"\n", *parts])
+
+
+def decoded(message: bytes) -> Any:
+    """Padding after the message is ignored."""
+    file = io.BytesIO(message)
+    content, sizes = json.loads(file.readline())
+    arrays = [read_array(io.BytesIO(part), len(part)) for part in map(file.read, sizes)]
+    return unpacked(content, arrays.__getitem__, EXCHANGED)
+
+
+def _gathered(message: bytes) -> list[_Report]:
     from jax.experimental.multihost_utils import process_allgather
 
-    own = np.frombuffer(pickle.dumps(report), np.uint8)
+    own = np.frombuffer(message, np.uint8)
     try:
         longest = int(process_allgather(np.int64(len(own))).max())
         room = max(2 ** (longest - 1).bit_length(), 4096)  # each length is compiled
@@ -49,7 +67,7 @@ def _gathered(report: _Report) -> list[_Report]:
                 "Restart the whole job; start= can resume from the last callback."
             )
         ) from error
-    return [pickle.loads(row) for row in rows]
+    return [_Report(*decoded(row.tobytes())) for row in rows]
 
 
 def _exchanged(question: Hashable, result: Any, failure: BaseException | None) -> list[_Report]:
@@ -59,8 +77,9 @@ def _exchanged(question: Hashable, result: Any, failure: BaseException | None) -
         None if failure is None else str(failure) if isinstance(failure, Error) else repr(failure)
     )
     own = _Report(list(_progress), question, result, text, isinstance(failure, ModelError))
+    message = encoded(own)
     while True:
-        reports = _gathered(own)
+        reports = _gathered(message)
         sets = [report.progress[0] for report in reports]
         if min(sets) == max(sets) or own.progress[0] < max(sets):
             return reports

@@ -10,15 +10,19 @@ import numpy as np
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import Column, Factor, as_factor, joined
 from jaxlik.data.expressions import evaluate, row_numbers
+from jaxlik.data.plain import exchanged
 from jaxlik.data.rows import Rows, Weights
 from jaxlik.data.snapshots import column_checksum
 from jaxlik.errors import DataError
 from jaxlik.streaming.passes import Passes, added
 from jaxlik.streaming.streams import ONE_SHOT
 
-_MOST_ROWS, _MOST_CELLS = 100_000, 2**21
+_MOST_ROWS = 100_000
+_MOST_CELLS = 2**21
+exchanged(Factor)  # among a sample's columns
 
 
+@exchanged
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Each row has a random key, and the least are kept. A level's first row has the key -1."""
