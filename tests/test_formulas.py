@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracles import assert_fit, canonical_glm, least_squares, with_ones
+from oracles import assert_fit, canonical_glm, large_sample, least_squares, with_ones
 
 import jaxlik as jl
 from jaxlik.data import design
@@ -55,14 +55,14 @@ def test_matrix_columns(rng):
     x, y = rng.normal(size=(50, 3)), rng.normal(size=50)
     fit = jl.glm("y ~ X").fit({"X": x, "y": y})
     assert fit.labels == ["Intercept", "X[0]", "X[1]", "X[2]", "sigma"]
-    assert_fit(fit, least_squares(with_ones(x), y))
+    assert_fit(large_sample(fit), least_squares(with_ones(x), y))
     assert fit.test(["X"]).df == 3
 
 
 def test_dot_offset_and_transformed_response(table):
     data = table[["x", "z", "y"]]
     assert_fit(
-        jl.glm("log(y + 1) ~ .").fit(data),
+        large_sample(jl.glm("log(y + 1) ~ .").fit(data)),
         least_squares(with_ones(data.x, data.z), np.log(data.y + 1)),
     )
     expected = canonical_glm(with_ones(data.x), data.y, "poisson", data.z / 2)

@@ -1,6 +1,7 @@
 """A formula's design matrix, kept in pieces so that no dummy column or copy is needed."""
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,9 +15,10 @@ import scipy.sparse
 from jaxlik import device
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.columns import Factor
-from jaxlik.data.expressions import Evaluated, columns_read, evaluate, row_numbers
+from jaxlik.data.expressions import Evaluated, columns_read
 from jaxlik.data.formula import Formula, Term, full_rank_parts
 from jaxlik.data.names import quoted_label
+from jaxlik.data.resident import evaluate_in_place, numbers_in_place
 from jaxlik.data.source import Stack
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_doubtful_text
@@ -103,8 +105,8 @@ def columns_of(formula: Formula, table: Table) -> list[str]:
 
 
 def total_offset(expressions: Sequence[str], table: Table) -> Floats | None:
-    offsets = [row_numbers("The offset", expression, table) for expression in expressions]
-    return reduce(np.add, offsets) if offsets else None
+    offsets = [numbers_in_place("The offset", expression, table) for expression in expressions]
+    return reduce(operator.add, offsets) if offsets else None
 
 
 def build_design(
@@ -117,7 +119,7 @@ def build_design(
     """At most `most` columns. With `like`, levels and knots are as that design learned them."""
     state: dict[str, Any] = {} if like is None else dict(like.state)
     expressions = dict.fromkeys(factor for term in formula.terms for factor in term.factors)
-    factors = {e: _checked(e, evaluate(e, table, state), table) for e in expressions}
+    factors = {e: _checked(e, evaluate_in_place(e, table, state), table) for e in expressions}
     if like is not None:
         if unlearned := state.keys() - like.state.keys():
             raise ModelError(
@@ -258,7 +260,7 @@ def _pieces(
         numeric = [coding for coding in codings if coding.numbers is not None]
         matrix = numeric[0].numbers if len(codings) == len(numeric) == 1 else None
         by_columns = matrix is None or small or len(positions) == 1
-        if device.is_resident(matrix) or not (
+        if (device.is_resident(matrix) and len(positions) > 1) or not (
             by_columns or (storage == "fitting" and np.asarray(matrix).flags.f_contiguous)
         ):
             pieces.append(DensePiece(positions, matrix))
@@ -278,10 +280,12 @@ def _pieces(
                         positions, Stack(tuple(cells)), _scales(scales, rows), contrast.toarray()
                     )
                 )
+    resident = {at: columns.pop(at) for at in list(columns) if device.is_resident(columns[at])}
     narrow = {at: column for at, column in columns.items() if column.itemsize < 8}
     if small or storage == "uniform" or len(narrow) < _WORTH_A_PIECE:
         narrow = {}
-    for group in narrow, {at: column for at, column in columns.items() if at not in narrow}:
+    others = {at: column for at, column in columns.items() if at not in narrow}
+    for group in resident, narrow, others:
         if group:
             pieces.append(DensePiece(tuple(group), Stack(tuple(group.values()))))
     if codes:

@@ -16,7 +16,7 @@ from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field
 from jaxlik.data.table import Table, read_table
-from jaxlik.device import rounded_up
+from jaxlik.device import is_resident, rounded_up
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
@@ -255,7 +255,7 @@ def read_columns(
 ) -> tuple[dict[str, Field], tuple[str, ...]]:
     fields, notes = {}, []
     for name, reading in readings.items():
-        column = table.matrix(name) if reading.shape else table[name]
+        column = table.matrix(name) if reading.shape else table.in_place(name)
         if isinstance(column, Factor):
             column, note = event_indicator(name, column)
             notes.append(note)
@@ -272,7 +272,6 @@ def read_columns(
                 shown = cells[np.arange(len(cells)), fine.argmin(axis=1)]
                 require(fine.all(axis=1), f"Column {name!r}", shown, rule, table)
         # A vector is cheap to keep, and comparing two fits needs it as it was.
-        fields[name] = Field(
-            np.array(column, reading.dtype) if column.ndim == 1 else column, reading.dtype
-        )
+        kept = column.ndim == 1 and not is_resident(column)
+        fields[name] = Field(np.array(column, reading.dtype) if kept else column, reading.dtype)
     return fields, tuple(notes)

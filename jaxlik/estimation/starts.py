@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Numbers, library_of
 from jaxlik.data.design import Design
+from jaxlik.data.names import quoted_label
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.definition import Definition
 from jaxlik.parameters.layout import Layout
@@ -25,7 +26,8 @@ def lay_out(
     weights: Floats | None,
 ) -> Layout:
     """A built-in's starts come from the `columns` of its density, if there are any."""
-    specs, labels = {}, {}
+    specs = {}
+    prefixes = {}
     for name, spec in definition.specs.items():
         if isinstance(spec, Value):
             specs[name] = spec
@@ -33,10 +35,10 @@ def lay_out(
         design = designs[name][0]
         start = _coefficients(name, spec, design)
         specs[name] = Value(Transform(start.shape), start)
-        labels[name] = [f"{name}.{column}" for column in design.names]
         several = sum(isinstance(s, Linear) and s.main for s in definition.specs.values()) > 1
-        if spec.main and not (several or (definition.levels and not spec.absorbed)):
-            labels[name] = [f"Q({c!r})" if c in definition.specs else c for c in design.names]
+        plain = spec.main and not (several or (definition.levels and not spec.absorbed))
+        prefixes[name] = "" if plain else f"{name}."
+    labels = _labels(specs, prefixes, designs)
     log_links = [
         n for n, s in definition.specs.items() if isinstance(s, Linear) and s.link.name == "log"
     ]
@@ -52,6 +54,25 @@ def lay_out(
         for n, b in layout.blocks.items()
     }
     return Layout(specs, labels, log_links, definition.regression.smooth)
+
+
+def _labels(
+    specs: Mapping[str, Value],
+    prefixes: Mapping[str, str],
+    designs: Mapping[str, tuple[Design, Floats | None]],
+) -> dict[str, list[str]]:
+    """A coefficient that would be named like another parameter or label is put in quotes."""
+    taken = {*specs, *(label for spec in specs.values() for label in spec.labels or ())}
+    labels = {}
+    # Those without a prefix come last, since they can look like any other.
+    for name, prefix in sorted(prefixes.items(), key=lambda item: not item[1]):
+        design = designs[name][0]
+        if not prefix:  # a hypothesis can name its terms with a prefix too
+            taken.update(f"{name}.{term}" for term in design.terms)
+        columns = design.names
+        labels[name] = [prefix + (quoted_label(c) if prefix + c in taken else c) for c in columns]
+        taken.update(labels[name], (prefix + term for term in design.terms))
+    return labels
 
 
 def typical_entries(
