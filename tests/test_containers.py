@@ -164,3 +164,15 @@ def test_a_stream_has_the_knots_of_all_its_rows(term, held_at_once, rng, monkeyp
     model = jl.glm(f"y ~ {term}")
     streamed = model.fit(jl.stream([data[:1], data[1:400], data[400:]]))
     assert_allclose(np.asarray(streamed.params), np.asarray(model.fit(data).params), 1e-7)
+
+
+def test_dates_are_clusters_in_any_container(frame, tmp_path):
+    data = frame.assign(day=np.arange(90) % 9)
+    model = jl.glm("y ~ x")
+    wanted = model.fit(data).with_cov(cluster="day").se.x
+    data = data.assign(day=pd.to_datetime(data.day, unit="D", utc=True))
+    data.to_parquet(tmp_path / "rows")
+    in_tokyo = data.assign(day=data.day.dt.tz_convert("Asia/Tokyo"))
+    streams = jl.stream(tmp_path / "rows"), jl.stream([data[:40], in_tokyo[40:]])
+    for held in data, pl.from_pandas(data), pa.Table.from_pandas(data), *streams:
+        assert model.fit(held).with_cov(cluster="day").se.x == pytest.approx(wanted)

@@ -222,6 +222,14 @@ def are_dates(values: Any) -> bool:
     return kind.startswith(("date", "timedelta"))
 
 
+def dates_as_labels(values: Any) -> Factor:
+    """Equal dates or durations get equal text, whatever their unit or time zone."""
+    codes, distinct = pd.factorize(np.asarray(values), sort=True)
+    if pd.api.types.infer_dtype(distinct).startswith("timedelta"):
+        return _factor(codes, list(pd.to_timedelta(distinct)), declared=True)
+    return _factor(codes, list(pd.to_datetime(distinct, utc=True)), declared=True)
+
+
 def _dates(name: str) -> DataError:
     return DataError(
         f"Column {name!r} holds dates or times, which have no unit. Turn it into a number, "

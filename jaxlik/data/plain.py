@@ -92,7 +92,7 @@ def array_bytes(array: np.ndarray) -> bytes:
 def read_array(file: IO[bytes], size: int) -> np.ndarray:
     """From `size` bytes in NumPy's format. Its header is checked before anything is allocated."""
     shape, fortran_order, dtype = _HEADERS[np.lib.format.read_magic(file)](file)
-    if dtype.kind not in "biufmM" or not all(length >= 0 for length in shape):
+    if dtype.kind not in "biuf" or not all(length >= 0 for length in shape):
         raise ValueError(f"an array holds {dtype} in shape {shape}")
     cells = math.prod(shape)
     if cells * dtype.itemsize != size - file.tell():

@@ -13,7 +13,14 @@ import numpy as np
 from jaxlik import device
 from jaxlik.arrays import Indices, Mask, Numbers
 from jaxlik.data.arrow import PandasSchema, unnamed_index
-from jaxlik.data.columns import Column, Factor, missing_rows, read_column
+from jaxlik.data.columns import (
+    Column,
+    Factor,
+    are_dates,
+    dates_as_labels,
+    missing_rows,
+    read_column,
+)
 from jaxlik.data.names import Code
 from jaxlik.data.snapshots import MOST_COPIED, SMALL, guarded
 from jaxlik.data.threads import all_finite
@@ -155,6 +162,12 @@ class Table:
         column = self.in_place(name)
         return column if isinstance(column, Factor) or column.ndim > 1 else np.asarray(column)
 
+    def labels(self, name: str) -> Column:
+        """A column that only tells rows apart, as a cluster does, and so may hold dates."""
+        if name in self.origin.names and are_dates(given := self.origin.fetch(name)):
+            return self._in_use(dates_as_labels(given))
+        return self[name]
+
     def is_resident(self, name: str) -> bool:
         """Whether this names a column in an accelerator's memory."""
         return name in self.names and device.is_resident(self.matrix(name))
@@ -293,8 +306,8 @@ class Stream:
         """Some first rows, with all the columns. None if there are none."""
         raise NotImplementedError
 
-    def pieces(self, names: Sequence[str]) -> Iterator[Table]:
-        """All the rows, with at least these columns."""
+    def pieces(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Table]:
+        """All the rows, with at least these columns. The `labels` are read as by `Table.labels`."""
         raise NotImplementedError
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxlik.arrays import Floats, Indices
-from jaxlik.data.columns import Factor, are_dates
+from jaxlik.data.columns import Factor
 from jaxlik.data.plain import exchanged
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError
@@ -23,11 +23,7 @@ _PARALLEL = 1e-5  # weak directions are known to about half the digits of a floa
 
 
 def cluster_codes(table: Table, name: str) -> tuple[Indices, pd.Index]:
-    given = table.origin.fetch(name) if name in table.origin.names else None
-    if given is not None and are_dates(given):
-        dates = np.asarray(given)[table.position(np.arange(len(table)))]
-        codes, labels = pd.factorize(dates, sort=True)
-    elif isinstance(column := table[name], Factor):
+    if isinstance(column := table.labels(name), Factor):
         codes, labels = (factor := column.used()).codes, factor.levels
     elif column.ndim == 1:
         codes, labels = pd.factorize(column, sort=True)
@@ -68,14 +64,8 @@ class _Totals:
 
 
 def _plain(labels: pd.Index) -> Any:
-    """Labels that can pass between processes. An instant is the same in any time zone."""
-    if labels.dtype.kind in "biuf":
-        return labels.to_numpy()
-    if labels.inferred_type.startswith("date"):
-        return pd.to_datetime(labels, utc=True).tz_localize(None).to_numpy()
-    if labels.inferred_type.startswith("timedelta"):
-        return pd.to_timedelta(labels).to_numpy()
-    return labels.tolist()
+    """In a form that can pass between processes."""
+    return labels.to_numpy() if labels.dtype.kind in "biuf" else labels.tolist()
 
 
 class StreamedClusters:

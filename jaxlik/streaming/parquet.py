@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from jaxlik.data.arrow import PandasSchema
-from jaxlik.data.columns import Column, as_factor, read_column
+from jaxlik.data.columns import Column, as_factor, dates_as_labels, read_column
 from jaxlik.data.table import Origin, Stream, Table, owned_table, piece_rows
 from jaxlik.errors import DataError, Error, unknown
 
@@ -93,13 +93,16 @@ class Parquet(Stream):
             return Table(
                 Origin(
                     [*file.schema_arrow.names, *keys],
-                    lambda name: next(self.pieces([name], 1024)).matrix(name),
+                    lambda name: next(self.pieces([name], rows=1024)).matrix(name),
                     stored_index=PandasSchema.of(file.schema_arrow).index,
                 )
             )
         return None
 
-    def pieces(self, names: Sequence[str], rows: int = 0) -> Iterator[Table]:
+    def pieces(
+        self, names: Sequence[str], labels: Sequence[str] = (), rows: int = 0
+    ) -> Iterator[Table]:
+        names = list(dict.fromkeys([*names, *labels]))
         for path, file, keys in self._files():
             schema = PandasSchema.of(file.schema_arrow)
             unlisted = _without_dictionary(file)
@@ -113,13 +116,14 @@ class Parquet(Stream):
             width = sum(getattr(file.schema_arrow.field(n).type, "list_size", 1) for n in read)
             with _reading(path):
                 for batch in file.iter_batches(rows or piece_rows(width), columns=read):
-                    zeros = np.zeros(batch.num_rows, np.int8)
-                    columns = {
-                        n: _column(n, batch.column(n), schema, n in unlisted)
-                        if n in stored
-                        else as_factor(read_column(n, [keys[n]]))[zeros]
-                        for n in names
-                    }
+                    columns = {}
+                    for name in names:
+                        if name not in stored:
+                            columns[name] = _repeated(name, keys[name], batch.num_rows)
+                        elif name in labels and pa.types.is_temporal(batch.column(name).type):
+                            columns[name] = dates_as_labels(batch.column(name))
+                        else:
+                            columns[name] = _column(name, batch.column(name), schema, unlisted)
                     others = partial(_cells, path, range(count, count := count + batch.num_rows))
                     yield owned_table(columns, stored, others, schema.index)
             if count != file.metadata.num_rows:
@@ -165,7 +169,11 @@ def _without_dictionary(file: Any) -> set[str]:
     return categorical & {c.path_in_schema for c in chunks if not c.has_dictionary_page}
 
 
-def _column(name: str, array: Any, schema: PandasSchema, order_is_lost: bool) -> Column:
-    if order_is_lost:
+def _column(name: str, array: Any, schema: PandasSchema, unlisted: set[str]) -> Column:
+    if name in unlisted:
         return as_factor(read_column(name, array.dictionary_decode()))
     return schema.column(name, array)
+
+
+def _repeated(name: str, key: Any, rows: int) -> Column:
+    return as_factor(read_column(name, [key]))[np.zeros(rows, np.int8)]

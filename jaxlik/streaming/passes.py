@@ -79,10 +79,11 @@ class Passes:
         self.version = self.version if self.mark else self.stream.version()
         version = self._require_version()
         waiting: deque[Future[tuple[int, list[Result]]]] = deque()
-        count, checksums, names = 0, list[int](), list(dict.fromkeys([*self.names, *also]))
+        count = 0
+        checksums: list[int] = []
         # The source is read on the caller's thread, since some, such as SQLite's, allow no other.
         with progress(self.mark and self.mark[0], "Reading") as bar:
-            for number, piece in enumerate(self.stream.pieces(names)):
+            for number, piece in enumerate(self.stream.pieces(self.names, also)):
                 waiting.append(pool("stream").submit(run, piece, number, count))
                 count += len(piece)
                 bar.update(len(piece))

@@ -66,12 +66,13 @@ class Chunks(Stream):
     def head(self) -> Table | None:
         return next(self._tables(), None)
 
-    def pieces(self, names: Sequence[str]) -> Iterator[Table]:
+    def pieces(self, names: Sequence[str], labels: Sequence[str] = ()) -> Iterator[Table]:
         """Each is a copy, since a source may fill the same arrays again."""
         first = 0
         for table in self._tables():
             try:
                 columns = {name: table.matrix(name) for name in names}
+                columns |= {name: table.labels(name) for name in labels if name not in columns}
             except DataError as error:
                 raise DataError(f"In the chunk that starts at row {first:,}: {error}") from None
             width = sum(
