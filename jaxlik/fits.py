@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Floats, Mask, Numbers
+from jaxlik.data.threads import in_parallel
 from jaxlik.errors import Error, FitWarning, listing
 from jaxlik.estimation.estimate import Status
 from jaxlik.fit import Fit
@@ -70,14 +71,19 @@ class Fits:
         return self._solutions.layout.entries_of_many(thetas)
 
     def _by_root(self, function: Callable[[Floats], Floats]) -> Floats:
-        solutions, layout = self._solutions, self._solutions.layout
-        step, parts = max(_CELLS_AT_ONCE // len(layout.labels) ** 2, 1), []
-        for ids in (slice(first, first + step) for first in range(0, len(self), step)):
+        solutions = self._solutions
+        layout = solutions.layout
+        failed = ~self.converged
+        step = max(_CELLS_AT_ONCE // len(layout.labels) ** 2, 1)
+
+        def work(first: int) -> Floats:
+            ids = slice(first, first + step)
             roots = solutions.roots(layout.jacobians_of_many(solutions.estimates.theta[ids]), ids)
-            if not (converged := self.converged[ids]).all():  # as for one fit
-                roots[layout.estimated & ~roots.any(axis=2) & ~converged[:, None]] = np.nan
-            parts.append(function(roots))
-        return np.concatenate(parts)
+            if failed[ids].any():  # as for one fit
+                roots[layout.estimated & ~roots.any(axis=2) & failed[ids, None]] = np.nan
+            return function(roots)
+
+        return np.concatenate(in_parallel(work, range(0, len(self), step)))
 
     @cached_property
     def _errors(self) -> Floats:

@@ -145,7 +145,8 @@ def _residual_deviation(solution: Solution) -> tuple[str, ...]:
     """The table's sigma is that of maximum likelihood, and least squares reports another."""
     problem = solution.problem
     inflation, dof = correction_of(solution)
-    if single_scale(problem) != "sigma" or "sigma" in problem.designs or not 0 < dof < np.inf:
+    plain = single_scale(problem) == "sigma" and "sigma" not in problem.designs
+    if not (plain and solution.estimate.bounded and 0 < dof < np.inf):
         return ()
     sigma = problem.layout.entries(solution.estimate.theta)[problem.layout.position["sigma"]]
     return (f"Residual standard error, with the divisor n-k: {sigma * np.sqrt(inflation):#.6g}",)

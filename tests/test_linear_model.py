@@ -170,6 +170,8 @@ def test_degrees_of_freedom_count_what_is_identified():
     assert saturated.table().pvalue.isna().all()
     with pytest.raises(jl.ModelError, match="more observations"):
         saturated.with_cov(small_sample=True)
+    with pytest.raises(jl.ModelError, match="more observations"):
+        saturated.test(["hp"], "score")
 
 
 def test_criteria_are_the_same_in_batches():

@@ -120,6 +120,8 @@ class _AtNull:
 
 def score_test(solution: Solution, hypothesis: Hypothesis, at_limit: bool) -> TestResult:
     solution.target.verify()
+    if np.isnan(solution.covariance.inflation):
+        raise ModelError("An F test needs more observations than coefficients.")
     layout = solution.problem.layout
     plain = all(
         layout.block_of(layout.labels[i]).spec.transform.elementwise

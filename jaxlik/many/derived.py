@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats, Indices
+from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.errors import Error
 from jaxlik.estimation.estimate import Status
 from jaxlik.inference import delta
@@ -16,7 +16,7 @@ from jaxlik.inference.constrained import are_suprema, require_true_likelihood
 from jaxlik.inference.intervals import critical_value, is_profile
 from jaxlik.inference.paths import label_paths
 from jaxlik.inference.profiling import direct_ends, profile_limits
-from jaxlik.inference.small_sample import RatioLaw, ratio_law
+from jaxlik.inference.small_sample import RatioLaw, ratio_law, single_scale
 from jaxlik.lazy import pd
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.batch import Batch, capacity_for
@@ -31,7 +31,7 @@ def linearized(
 ) -> Iterator[tuple[slice, Floats, Floats]]:
     """For some fits at a time: their places, and the values and flattened slopes of a function."""
     count, size = solutions.estimates.theta.shape
-    batch = Batch(function, (), capacity_for(size, 0))
+    batch = Batch(function, (), capacity_for(size, 0, count))
     for first in range(0, count, batch.capacity):
         ids = slice(first, first + batch.capacity)
         thetas = solutions.estimates.theta[ids]
@@ -117,6 +117,28 @@ def ratio_laws(solutions: Solutions) -> RatioLaw:
     return ratio_law(solutions.cohort.template, solutions.nobs, rank, small_sample)
 
 
+def _first_guess(
+    solutions: Solutions, ids: Indices, index: int, reach: Floats
+) -> tuple[Floats, Numbers]:
+    """How many standard errors away a profile limit is, and how the scale has changed there.
+
+    With few degrees of freedom it is far beyond the quadratic guess. This one is exact for a linear
+    model, in which the dispersion has grown by `exp(reach**2 / n)`.
+    """
+    template = solutions.cohort.template
+    regression = template.definition.regression
+    name = single_scale(template)
+    if not (name and regression and regression.law.dispersion):
+        return reach, 0.0
+    is_scale = np.arange(template.layout.size) == template.layout.blocks[name].raw.start
+    if is_scale[index]:
+        return reach, 0.0
+    nobs = solutions.nobs[ids]
+    growth = reach**2 / nobs
+    power = regression.law.dispersion[1]
+    return np.sqrt(nobs * np.expm1(growth)), np.outer(growth / power, is_scale)
+
+
 def profiles(
     solutions: Solutions, positions: list[int], level: float, refusals: list[Error]
 ) -> Floats:
@@ -144,8 +166,10 @@ def profiles(
             )
 
         reach = reaches[slab.ids]
-        wald = side * reach * se
+        distance, widening = _first_guess(solutions, slab.ids, index, reach)
+        wald = side * distance * se
         starts = own.theta + (own.basis @ row[..., None])[..., 0] * (wald / se**2)[:, None]
+        starts += widening
         return own.theta + np.where(
             unit, direct_ends(expand, own.value, starts, own.basis, wald, reach)[:, None], 0.0
         )
