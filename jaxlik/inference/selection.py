@@ -18,6 +18,7 @@ from jaxlik.estimation.problem import Problem
 from jaxlik.inference import criteria
 from jaxlik.inference.constrained import holding, require_likelihood, require_supremum
 from jaxlik.inference.covariances import choice_of, with_choice
+from jaxlik.inference.hypotheses import term_name
 from jaxlik.inference.outcome import TestResult, referred
 from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.inference.tests import checked_hypothesis, compare_maxima, run_test
@@ -32,7 +33,7 @@ _CRITERIA = ("lr", "aic", "bic")
 def named_terms(problem: Problem, parameters: Collection[str]) -> dict[str, tuple[str, Term]]:
     """The terms of these predictors but their intercepts, under the names that tests take."""
     return {
-        (term.name if parameter == problem.main else f"{parameter}.{term.name}"): (parameter, term)
+        term_name(problem, parameter, term): (parameter, term)
         for parameter in parameters
         if parameter == problem.alike(parameter)[0]
         for term in problem.designs[parameter].formula.terms
