@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlik.arrays import Floats, Indices, Mask, Numbers
+from jaxlik.arrays import IN_BOUNDS, Floats, Indices, Mask, Numbers
 from jaxlik.errors import DataError
-from jaxlik.likelihood.pieces import IN_BOUNDS
+from jaxlik.models import slot_sums
+from jaxlik.models.slot_sums import NOTHING
 
 _MOST_TERMS = 20_000_000
-_SURE: dict[str, Any] = {"mode": "promise_in_bounds"}
+# Up to this span of the predictor in a stratum, the cube of a risk is still a float. Second
+# derivatives of a score residual need that.
+_MODEST_SPAN = 200.0
+_LEAST_SHARE = 1e-5  # of a sum, that a subtraction may leave
 
 
 def _take(values: Array, places: Any) -> Array:
@@ -26,6 +30,7 @@ def _bucket(count: int) -> int:
     return -(-count // step) * step
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class RiskSets:
     """A *slot* is a time at which a stratum has events. Each stratum's slots run back in time, and
@@ -43,113 +48,125 @@ class RiskSets:
     slots: Indices  # by term of the likelihood
     fractions: Floats | None  # of the tied events that Efron's method has taken out
     counts: Floats
-    anchors: Indices  # a row of each stratum
+    anchors: Indices  # three rows of each stratum
 
     def _add(self, values: Numbers, places: Any) -> Array:
-        return jax.ops.segment_sum(values, places, len(self.times), **_SURE)
+        return slot_sums.add(values, places, len(self.times))
 
-    def _running(self, values: Array, reverse: bool = False) -> Array:
-        """Sums along the slots that begin anew in each stratum, so none loses digits to another."""
-        if not self.strata.any():
-            return lax.cumsum(values, reverse=reverse)
-        edges = np.diff(self.strata) != 0
-        fresh = np.r_[edges, True] if reverse else np.r_[True, edges]
-        return lax.associative_scan(
-            lambda a, b: (jnp.where(b[1], 0, a[0]) + b[0], a[1] | b[1]),
-            (values, jnp.asarray(fresh)),
-            reverse,
-        )[0]
+    def _by_stratum(self, values: Array, places: Indices) -> Array:
+        """A stratum's value, for each of these slots."""
+        return values[0] if len(values) == 1 else _take(values, _take(self.strata, places))
 
-    def _spread(self, values: Array) -> Array:
-        """By slot: the sum over the rows that have joined and not left, with no subtraction.
+    def _centred(self, predictor: Array) -> tuple[Array, Array]:
+        """The predictor less its value in a typical row of the stratum, and those values.
 
-        A row's slots are the end of one aligned block and the start of the next. From the largest
-        blocks down, a row in one half of its block covers all of the other half, or none of it.
+        So a column that is constant in a stratum has no effect at all.
         """
-        first, last = self.joins, np.asarray(self.leaves) - 1
-        depth = (len(self.times) - 1).bit_length()
-        level, room = np.maximum(np.frexp(first ^ np.maximum(last, first))[1] - 1, 0), 2**depth
-        ends = [
-            jax.ops.segment_sum(values * kept, level * room + place, depth * room, **_SURE).reshape(
-                depth, room
-            )
-            for place, kept in ((first, last >= first), (np.maximum(last, 0), last > first))
-        ]
-        starts, stops, covered = jnp.zeros(room), jnp.zeros(room), jnp.zeros(2)
-        for size in reversed(range(depth)):
-            starts, stops = starts + ends[0][size], stops + ends[1][size]
-            if size:
-                halves = [
-                    part.reshape(-1, 2, 2 ** (size - 1)).sum(axis=2) for part in (starts, stops)
-                ]
-                covered = (
-                    covered[:, None] + jnp.stack([halves[1][:, 1], halves[0][:, 0]], 1)
-                ).ravel()
-        return (covered + starts + stops)[: len(self.times)]
+        anchors = self.anchors
+        first, second, third = _take(predictor, anchors).T
+        middle = jnp.where(
+            (first <= second) == (second <= third),
+            anchors[:, 1],
+            jnp.where((second <= first) == (first <= third), anchors[:, 0], anchors[:, 2]),
+        )
+        centres = _take(predictor, middle)
+        centred = predictor - self._by_stratum(centres, self.joins)
+        return jnp.where(self.weights > 0, centred, NOTHING), centres
 
-    def _at_risk(self, values: Array) -> Array:
-        joined = self._running(self._add(values, self.joins))
-        if self.leaves is None:
-            return joined
-        net = joined - self._running(self._add(values, self.leaves))
+    def _shifts(self, predictor: Array) -> tuple[Array, Array]:
+        """By slot, about the largest predictor at risk; and whether each stratum has just one."""
+        count, strata = len(self.times), len(self.anchors)
+        peaks = (
+            predictor.max(keepdims=True)
+            if strata == 1
+            else slot_sums.largest(predictor, _take(self.strata, self.joins), strata)
+        )
+        near = predictor > self._by_stratum(peaks, self.joins) - _MODEST_SPAN
+        modest = jnp.all(near | (predictor == NOTHING))
+
+        def exact() -> Array:
+            if self.leaves is not None:
+                return slot_sums.covering_max(predictor, self.joins, self.leaves, count)
+            joining = slot_sums.largest(predictor, self.joins, count)
+            return slot_sums.running_max(joining, self.strata)
+
+        return lax.cond(modest, lambda: _take(peaks, self.strata), exact), modest
+
+    def _at_risk(
+        self, predictor: Array, weights: Any, risks: Array, shifts: Array, modest: Array
+    ) -> Array:
+        """By slot, the sum over the rows that have joined and not left."""
+        if (leaves := self.leaves) is None:
+            return slot_sums.running_sum(self._add(risks, self.joins), shifts, self.strata)
+        level = jnp.zeros_like(shifts)
+        joined, left = (
+            slot_sums.running_sum(self._add(risks, places), level, self.strata)
+            for places in (self.joins, leaves)
+        )
         # Rows that have left can dwarf those that stay, as when a covariate grows with time.
-        sound = jnp.all((net > 1e-5 * joined) | (self.deaths == 0))
-        return lax.cond(sound, lambda: net, lambda: self._spread(values))
+        sound = jnp.all((joined - left > _LEAST_SHARE * joined) | (self.deaths == 0))
+        ways = [
+            lambda: joined - left,
+            lambda: slot_sums.covering_sum(risks, self.joins, leaves, len(shifts)),
+            jax.checkpoint(
+                lambda: slot_sums.shifted_covering_sum(
+                    predictor, weights, shifts, self.joins, leaves
+                )
+            ),
+        ]
+        return lax.switch(jnp.where(modest, 1 - sound, 2), ways)
 
-    def _totals(self, predictor: Array) -> tuple[Array, Array, Array, Array]:
-        """The predictor less a shift, that shift by stratum, the risks, and each term's total.
+    def _log_totals(self, predictor: Array, weights: Any) -> tuple[Array, Array, Array]:
+        """Each row's predictor and each term's log total, less their slot's shift; and the shifts.
 
-        Measured from one of a stratum's rows, a column that is constant there has no effect.
+        The predictor must be centred.
         """
-        shift, owners = _take(predictor, self.anchors), self.strata[self.joins]
-        if len(self.anchors) == 1:
-            shift += lax.stop_gradient(predictor.max() - shift)
-            predictor -= shift
-        else:
-            shift += lax.stop_gradient(jax.ops.segment_max(predictor, owners, len(shift)) - shift)
-            predictor -= _take(shift, owners)
-        weighted = (risks := jnp.exp(predictor)) * self.weights
-        totals = _take(self._at_risk(weighted), self.slots)
+        shifts, modest = self._shifts(lax.stop_gradient(predictor))
+        relative = predictor - _take(shifts, self.joins)
+        if self.leaves is not None:  # a row that is never at risk may lie above its slot's shift
+            relative = jnp.where(self.leaves > self.joins, relative, NOTHING)
+        risks = jnp.exp(relative) * weights
+        totals = _take(self._at_risk(predictor, weights, risks, shifts, modest), self.slots)
         if self.fractions is not None:
-            totals -= self.fractions * _take(
-                self._add(weighted * self.events, self.joins), self.slots
-            )
-        return predictor, shift, risks, jnp.where(self.counts > 0, totals, 1.0)
+            totals -= self.fractions * _take(self._add(risks * self.events, self.joins), self.slots)
+        return relative, jnp.log(jnp.where(self.counts > 0, totals, 1.0)), shifts
 
+    @jax.jit  # for JAX to remember the trace
     def loglik(self, predictor: Array) -> Array:
-        predictor, _, _, totals = self._totals(predictor)
-        return predictor @ (self.events * self.weights) - jnp.log(totals) @ self.counts
+        relative, logs, _ = self._log_totals(self._centred(predictor)[0], self.weights)
+        return relative @ (self.events * self.weights) - logs @ self.counts
 
+    @jax.jit
     def by_row(self, predictor: Array) -> Numbers:
         """Terms whose slopes are the score residuals: an event's own, less the row's hazard."""
-        predictor, _, risks, totals = self._totals(predictor)
-        steps = self._add(self.counts / totals, self.slots)
-        if self.leaves is None:
-            exposure = _take(self._running(steps, reverse=True), self.joins)
-        else:
-            (exposure,) = jax.linear_transpose(self._spread, risks)(steps)
-        if self.fractions is not None:
-            exposure -= self.events * _take(
-                self._add(self.fractions * self.counts / totals, self.slots), self.joins
-            )
-        logs = self._add(self.counts * jnp.log(totals), self.slots) / np.where(
+        centred = self._centred(predictor)[0]
+
+        def total(weights: Array) -> tuple[Array, tuple[Array, Array]]:
+            relative, logs, _ = self._log_totals(centred, weights)
+            return logs @ self.counts, (relative, logs)
+
+        # A row's cumulative hazard is what its weight adds to the log totals.
+        hazards, (relative, logs) = jax.grad(total, has_aux=True)(1.0 * self.weights)
+        means = self._add(self.counts * logs, self.slots) / jnp.where(
             self.deaths > 0, self.deaths, 1
         )
-        return self.events * (predictor - _take(logs, self.joins)) - risks * exposure
+        return self.events * (relative - _take(means, self.joins)) - hazards
 
+    @jax.jit
     def baseline(self, predictor: Array) -> Array:
         """By slot: the log of the cumulative hazard at a predictor of zero, then its own error."""
-        _, shift, _, totals = self._totals(predictor)
-        hazard, variance = (
-            self._running(self._add(self.counts / totals**power, self.slots), True)
-            for power in (1, 2)
-        )
-        some = hazard > 0
-        hazard, variance = jnp.where(some, hazard, 1.0), jnp.where(some, variance, 1.0)
-        log = jnp.log(hazard) - _take(shift, self.strata)
-        return jnp.concatenate(
-            [jnp.where(some, log, -1e4), jnp.where(some, jnp.sqrt(variance) / hazard, 0.0)]
-        )
+        centred, centres = self._centred(predictor)
+        _, logs, shifts = self._log_totals(centred, self.weights)
+        some = self.deaths > 0
+
+        def log_cumulative(power: int) -> Array:
+            steps = self._add(self.counts * jnp.exp(-power * logs), self.slots)
+            own = jnp.where(some, jnp.log(jnp.where(some, steps, 1.0)) - power * shifts, NOTHING)
+            return slot_sums.running_log_sum(own, self.strata, reverse=True)
+
+        hazard, variance = log_cumulative(1), log_cumulative(2)
+        error = jnp.exp(jnp.where(some, variance / 2 - hazard, NOTHING))
+        return jnp.concatenate([hazard - _take(centres, self.strata), error])
 
 
 def slot_of(times: Floats, strata: Indices, at: Floats, own: Indices) -> Indices:
@@ -198,8 +215,9 @@ def risk_sets(
         )
     slots = np.repeat(np.arange(room, dtype=np.int32), tied)
     fractions = (np.arange(len(slots)) - (np.cumsum(tied) - tied)[slots]) / tied[slots]
-    anchors = np.zeros(count, np.intp)
-    anchors[strata] = np.arange(len(time))
+    sizes = np.bincount(own, minlength=count) - 1  # `order` has a spare entry for each stratum
+    places = np.cumsum(sizes + 1)[:, None] - 1 - np.ceil(sizes[:, None] * [0.25, 0.5, 0.75])
+    anchors = order[places.astype(np.intp)]
     padding = 0, _bucket(len(slots)) - len(slots)
     return RiskSets(
         times,
