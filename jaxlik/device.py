@@ -57,13 +57,18 @@ def local_devices(given: Any) -> tuple[tuple[Any, ...], bool]:
         given = available[:given]
     given = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(each, jax.Device) for each in given) or not (
-        own := [d for d in given if d in available]
+        own := [each for each in given if each.process_index == jax.process_index()]
     ):
         raise ModelError(
             f"devices= takes a list such as jax.devices(), or a count up to the {len(available)} "
             f"that this process has, not {given!r}."
         )
     return tuple(own), len(own) < len(given)
+
+
+def first_of(given: Any) -> Any:
+    """From `devices=`: the one for whatever work is not dealt among them, or None."""
+    return next(iter(local_devices(given)[0]), None)
 
 
 def power_of_two(limit: float, least: int, most: int) -> int:

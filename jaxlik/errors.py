@@ -1,8 +1,14 @@
 """The errors and the warning that jaxlik raises, and the phrases that they share."""
 
+import os
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class Error(ValueError):
@@ -23,6 +29,13 @@ class ModelError(Error):
 
 class FitWarning(UserWarning):
     """A fit ended somewhere other than a regular maximum."""
+
+
+def warn(message: str | Warning) -> None:
+    """A `FitWarning`, unless it is a warning already, from the line that called jaxlik."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    own = [n for n, frame in enumerate(frames) if frame.f_code.co_filename.startswith(_PACKAGE)]
+    warnings.warn(message, FitWarning, stacklevel=own[-1] + 2)
 
 
 def listing(names: Iterable[object], most: int = 12, quote: bool = True) -> str:

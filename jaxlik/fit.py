@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from jaxlik import plotting
 from jaxlik.arrays import Floats
 from jaxlik.bayes.density import LogPosterior, log_posterior
 from jaxlik.bayes.posterior import Posterior, posterior
-from jaxlik.errors import Error, FitWarning, ModelError
+from jaxlik.errors import Error, ModelError, warn
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.explanation import explain
 from jaxlik.estimation.fitting import Solution
@@ -46,10 +45,12 @@ from jaxlik.inference.simulation import Simulation, simulate
 from jaxlik.lazy import pd
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
+from jaxlik.settings import entry_points
 from jaxlik.storage.saving import save
 from jaxlik.summary import Summary, remarks, summarize
 
 
+@entry_points(lambda result: result._solution.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """Estimates, their uncertainty, and the verdict on them. Made by `Model.fit`; immutable."""
@@ -457,5 +458,5 @@ class Fit:
 def announced(fit: Fit) -> Fit:
     """The fit, after a warning to the caller's caller unless it has converged."""
     if not fit.converged:
-        warnings.warn(f"Status '{fit.status}'. {fit.message}", FitWarning, stacklevel=3)
+        warn(f"Status '{fit.status}'. {fit.message}")
     return fit

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.data.threads import in_parallel
-from jaxlik.errors import Error, FitWarning, listing
+from jaxlik.errors import Error, listing, warn
 from jaxlik.estimation.estimate import Status
 from jaxlik.fit import Fit
 from jaxlik.inference import criteria, delta, intervals
@@ -24,10 +23,12 @@ from jaxlik.many.refusals import collecting
 from jaxlik.many.solutions import Solutions
 from jaxlik.many.tests import TestResults, adjusted, run_tests
 from jaxlik.parameters.views import Values
+from jaxlik.settings import entry_points
 
 _CELLS_AT_ONCE = 2**20
 
 
+@entry_points(lambda fits: fits._solutions.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits:
     """Made by `Model.fit_many`; immutable. Arrays have a leading axis, in the order of `keys`."""
@@ -240,5 +241,5 @@ def announced(fits: Fits) -> Fits:
                 fits[position]
             except Error as error:
                 message += f" The first invalid one is {fits.keys.tolist()[position]!r}: {error}"
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message)
     return fits

@@ -12,10 +12,12 @@ from jax.typing import ArrayLike
 
 from jaxlik.errors import ModelError
 from jaxlik.recurrence import recur, times
+from jaxlik.settings import entry_points
 
 _RESOLVED = 1e-9  # what is left of a diffuse variance of one, through rounding
 
 
+@entry_points()
 @dataclass(frozen=True, eq=False)
 class StateSpace:
     """`y[t] = loading @ state[t] + noise`, and `state[t + 1] = transition @ state[t] + shock`.

@@ -9,6 +9,7 @@ from typing import Any
 from jaxlik import fits
 from jaxlik.checking.check import check
 from jaxlik.checking.report import Report
+from jaxlik.device import first_of
 from jaxlik.errors import ModelError
 from jaxlik.estimation import pure, random_effects, refinement
 from jaxlik.estimation.definition import Definition, RowFunction
@@ -19,6 +20,7 @@ from jaxlik.inference.evaluation import Evaluation
 from jaxlik.lazy import pd
 from jaxlik.many.request import fit_many
 from jaxlik.parameters.specs import Random, checked_specs
+from jaxlik.settings import entry_points, working_on
 from jaxlik.streaming.opening import devices_for_many, in_step, open_problem
 
 
@@ -26,6 +28,7 @@ def _weights(*given: Any) -> dict[str, Any]:
     return dict(zip(("weights", "sampling_weights", "precision_weights"), given, strict=True))
 
 
+@entry_points()
 class Model:
     """A log-density `fn(p, d)` of one observation or, with `joint=True`, of whole columns.
 
@@ -129,7 +132,7 @@ class Model:
             Options(method, max_iter, callback),
             _weights(weights, sampling_weights, precision_weights),
         )
-        with in_step(devices):
+        with in_step(devices), working_on(first_of(devices)):
             problem = open_problem(
                 self._definition, data, kinds, missing, options.most_parameters, devices
             )
@@ -162,17 +165,12 @@ class Model:
             devices: A list of this process's devices, or a count, among which to deal the fits.
         """
         kinds = _weights(weights, sampling_weights, precision_weights)
-        solutions = fit_many(
-            self._definition,
-            data,
-            by,
-            each,
-            start,
-            kinds,
-            Options(method, max_iter),
-            missing,
-            devices_for_many(devices),
-        )
+        options = Options(method, max_iter)
+        own = devices_for_many(devices)
+        with working_on(first_of(devices)):
+            solutions = fit_many(
+                self._definition, data, by, each, start, kinds, options, missing, own
+            )
         choice = default_choice(solutions.cohort.template)
         return fits.announced(fits.Fits(solutions).with_cov(*choice))
 

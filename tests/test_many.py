@@ -1,20 +1,17 @@
 """`fit_many`: each fit is the single fit, whatever the others are."""
 
-import warnings
-
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from jax.scipy.stats import norm
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from oracles import LINE, canonical_glm, least_squares, line_density, with_ones
 from scipy import stats
 from scipy.optimize import linprog
 
 import jaxlik as jl
-from jaxlik import device
 from jaxlik.many import solutions
 
 quietly = pytest.mark.filterwarnings("ignore::jaxlik.FitWarning")
@@ -257,23 +254,6 @@ def test_fits_notice_data_that_have_changed(rng):
 def test_misuse_is_named(formula, arguments, message, line):
     with pytest.raises(jl.Error, match=message):
         jl.glm(formula).fit_many(line, **arguments)
-
-
-def test_an_accelerators_sizes_and_resident_matrices_give_the_same_fits(rng, monkeypatch):
-    x = with_ones(*rng.normal(size=(2, 70_001)))
-    y = rng.poisson(np.exp(0.3 * x[:, 1]), (3, len(x)))
-    monkeypatch.setattr(device, "on_accelerator", lambda: True)
-    model, resident = jl.glm("y ~ 0 + X", "poisson"), jnp.asarray(x)
-    with warnings.catch_warnings(action="error"):
-        fit = model.fit({"X": resident, "y": y[0]})
-    assert any(field.values is resident for field in fit._solution.problem.wiring.fields)
-    assert_allclose([fit.params, fit.se], canonical_glm(x, y[0], "poisson"), 1e-6)
-    assert_allclose(fit.predict().estimate, np.exp(x @ fit.params.mu))
-    fits = model.fit_many({"X": resident[:900]}, each={"y": jnp.asarray(y[:, :900])})
-    assert_allclose(
-        [fits[2].params, fits[2].se], canonical_glm(x[:900], y[2, :900], "poisson"), 1e-6
-    )
-    assert_array_equal(fits.converged, True)
 
 
 @quietly

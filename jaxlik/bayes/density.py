@@ -26,6 +26,7 @@ from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.optimize.objective import Objective, Sum
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Values
+from jaxlik.settings import entry_points
 
 _MOST_PROBED = 50
 _WITHIN_REACH = 25.0  # below the mode, in the log-density
@@ -51,6 +52,7 @@ def _(plans: tuple[Plan, ...], points: Any, moves: Any) -> tuple[Array, Array]:
     return value, score @ moves[1]
 
 
+@entry_points()
 @dataclass(frozen=True, eq=False, repr=False)
 class LogPosterior:
     """A function of one unconstrained vector, up to a constant and with its Jacobians.

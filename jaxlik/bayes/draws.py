@@ -13,6 +13,7 @@ from jaxlik.bayes import nuts
 from jaxlik.errors import ModelError, unknown
 from jaxlik.inference.intervals import critical_value
 from jaxlik.lazy import pd
+from jaxlik.settings import entry_points
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 
@@ -25,6 +26,7 @@ def summaries(values: Floats, level: float) -> Floats:
         return np.column_stack([values.mean(axis=0), values.std(axis=0, ddof=1), *limits])
 
 
+@entry_points()
 @dataclass(frozen=True, eq=False, repr=False)
 class Draws:
     _values: Floats  # draws by labels, one chain after another

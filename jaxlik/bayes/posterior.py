@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from jaxlik.bayes.density import log_posterior, require_bayes
 from jaxlik.bayes.draws import COLUMNS, Draws, summaries
 from jaxlik.bayes.priors import prior_of
 from jaxlik.data.table import Table
-from jaxlik.errors import FitWarning, ModelError, listing, unknown
+from jaxlik.errors import ModelError, listing, unknown, warn
 from jaxlik.estimation.attaching import attach
 from jaxlik.estimation.definition import RowFunction
 from jaxlik.estimation.fitting import Solution
@@ -26,6 +25,7 @@ from jaxlik.inference.distribution import chance_of
 from jaxlik.inference.simulation import Simulation, simulate_at, whole_count
 from jaxlik.lazy import pd
 from jaxlik.parameters.views import Values
+from jaxlik.settings import entry_points
 
 _METHODS = {
     "exact": "exact and independent",
@@ -35,6 +35,7 @@ _METHODS = {
 _CELLS_AT_ONCE = 2**24
 
 
+@entry_points(lambda result: result._solution.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Draws):
     """Made by `Fit.posterior`. `method` says how the draws were made, and `prior` under what."""
@@ -205,11 +206,9 @@ def posterior(
         run,
     )
     if result.problems:
-        warnings.warn(
+        warn(
             f"The chains are in doubt: {'; '.join(result.problems)}. Try more draws, a higher "
             "acceptance= against divergences, or a firmer prior. A prior with an edge causes "
-            "divergences too: declare it with jl.bounded.",
-            FitWarning,
-            stacklevel=3,
+            "divergences too: declare it with jl.bounded."
         )
     return result

@@ -25,6 +25,7 @@ from jaxlik.data.source import (
     is_viewable,
 )
 from jaxlik.data.threads import WORKERS, in_parallel
+from jaxlik.settings import require_jax
 
 _SMALL_ROWS = 4096
 _ROWS_PER_WORKER = 8192  # fewer are not worth waking a thread for
@@ -120,6 +121,8 @@ def _source(
     devices: tuple[Any, ...] = (),
     views: bool = True,
 ) -> Source:
+    require_jax()
+
     def buffer(field: Field, own: range | Indices) -> tuple[Any, int]:
         if views and field.is_resident and len(devices) < 2:
             return in_place(field, own, geometry.capacity), 0

@@ -31,7 +31,7 @@ class _Pool(ThreadPoolExecutor):
         place = jax.config.jax_default_device  # type: ignore[attr-defined]
 
         def run() -> Result:
-            with working_on(place):
+            with jax.default_device(place), working_on():
                 return work(*given, **named)
 
         return super().submit(run)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from jaxlik import device
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.design import DensePiece
 from jaxlik.data.table import Table
@@ -46,6 +47,7 @@ class Solution:
     notes: tuple[str, ...] = ()
     ends: tuple[End, ...] = ()  # of all the starts; the first is the estimate
     covariance: Covariance = field(default_factory=Covariance)
+    place: Any = field(default_factory=device.current)  # where later questions are answered
 
     @property
     def problem(self) -> Problem:

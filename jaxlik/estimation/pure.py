@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlik.arrays import Floats, Mask, Numbers, require_float64
+from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import TRIALS, Definition
 from jaxlik.estimation.firth import row_information, traced_penalty
@@ -30,6 +30,7 @@ from jaxlik.optimize.trust_region import Settings, State
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.views import Parameters, TracedValues, labelled_parameters
 from jaxlik.record import Record
+from jaxlik.settings import require_jax
 
 Function = Callable[[Array], Array]
 _FEW = 4
@@ -50,7 +51,7 @@ class Solved:
 def solve(
     definition: Definition, given: Any, start: Mapping[str, Any] | None, weights: Any, max_iter: int
 ) -> Solved:
-    require_float64()
+    require_jax()
     if definition.whole or definition.system or definition.arranged:
         raise ModelError(
             "solve does not take random effects, or the Cox, series, mixture and mvnormal "
@@ -270,10 +271,10 @@ def _typical(data: TracedData, layout: Layout) -> Array:
     """A user's family gives its starts by NumPy code, so those come by a callback."""
     constants = {name: _constant(data, name) for name in data.designs}
     arguments: Any = lax.stop_gradient((constants, data.columns, data.offsets, data.weights))
-    entries = partial(typical_entries, data.definition, layout)
+    entries: Callable[..., Numbers] = partial(typical_entries, data.definition, layout)
     assert data.definition.regression is not None
     if data.definition.regression.law.recipe:
-        return entries(*jax.tree.map(jnp.asarray, arguments), xp=jnp)
+        return entries(*jax.tree.map(jnp.asarray, arguments), jnp)
 
     def on_host(*given: Any) -> Floats:
         return entries(*jax.tree.map(np.asarray, given))

@@ -15,11 +15,13 @@ from jaxlik.families.law import Density, Law, OfParameters
 from jaxlik.parameters.links import link_named
 from jaxlik.parameters.specs import numbers
 from jaxlik.parameters.views import Parameters, extended, given_parameters
+from jaxlik.settings import entry_points
 from jaxlik.special import Pair, log1mexp
 
 CATEGORICAL = ("multinomial", "ordered")
 
 
+@entry_points()
 class Family:
     """A distribution. In each function, `p` holds one row's parameters after their links.
 

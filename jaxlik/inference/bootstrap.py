@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import scipy.special
 
 from jaxlik import plotting
 from jaxlik.arrays import Floats, Indices
-from jaxlik.errors import FitWarning, ModelError, listing, unknown
+from jaxlik.errors import ModelError, listing, unknown, warn
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.replicates import tiles
@@ -22,11 +21,13 @@ from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.simulation import repeatable, require_estimate, sampler, whole_count
 from jaxlik.lazy import pd
 from jaxlik.likelihood.wiring import of_parameters
+from jaxlik.settings import entry_points
 
 _KINDS = ("row", "cluster", "parametric")
 _HAS_VALUES = (Status.CONVERGED, Status.BOUNDARY, Status.NONSMOOTH)
 
 
+@entry_points(lambda result: result._solution.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap:
     """The refits. `estimates` has NaN for whatever a refit could not estimate."""
@@ -195,7 +196,7 @@ def bootstrap(
             f"{account(result.status)}. Those that gave no estimate of {lost} are left out of its "
             "limits, which may bias them."
         )
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message)
     return result
 
 

@@ -21,6 +21,7 @@ from jaxlik.inference.prediction import COLUMNS, evaluate
 from jaxlik.inference.simulation import require_estimate, whole_count
 from jaxlik.lazy import pd
 from jaxlik.parameters.views import given_parameters
+from jaxlik.settings import require_jax
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -43,6 +44,7 @@ def _regression(solution: Solution, table: Table) -> Floats:
 
 
 def _path(solution: Solution, future: Table | None, level: float) -> Floats:
+    require_jax()
     problem, theta = solution.problem, solution.estimate.theta
     if problem.definition.system is None:
         raise ModelError(

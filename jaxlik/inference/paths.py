@@ -1,13 +1,12 @@
 """Profile paths: each holds a quantity at a value and maximizes over all else."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxlik.arrays import Floats
-from jaxlik.errors import FitWarning, listing
+from jaxlik.errors import listing, warn
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.flatness import negligible
@@ -169,7 +168,7 @@ class Path(ABC):
             )
         else:
             return
-        warnings.warn(message, FitWarning, stacklevel=4)
+        warn(message)
 
 
 class LinePath(Path):

@@ -25,7 +25,7 @@ _FEW_STEPS = 14
 _SMALL = 2**12  # rows; a member with more has no room to spare for stored terms
 
 
-def capacity_for(size: int, rows: int, members: float = 2**16) -> int:
+def capacity_for(size: int, rows: int, members: float) -> int:
     """The length of a batch for some members, each of so many parameters and own rows."""
     most = power_of_two(sized(2**21, 2**25) / (rows + 4 * size**2), 1, sized(2**12, 2**16))
     return room_for(members, most)

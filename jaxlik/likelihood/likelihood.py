@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.extend.core import jaxprs_in_params, primitives
 
-from jaxlik.arrays import Floats, Numbers, require_float64
+from jaxlik import device
+from jaxlik.arrays import Floats, Numbers
 from jaxlik.data.source import Source
-from jaxlik.device import on_accelerator
 from jaxlik.errors import ModelError
 from jaxlik.likelihood import kernels
 from jaxlik.likelihood.graph import Graph, Node
@@ -20,6 +20,7 @@ from jaxlik.likelihood.structure import costly_data_terms
 from jaxlik.likelihood.tracing import KEPT
 from jaxlik.optimize.objective import Expansion
 from jaxlik.parameters.links import Link
+from jaxlik.settings import require_jax
 
 _BATCH = 4096
 _REORDERING = 1e-13  # bounds the change in a sum that is added in another order, per unit of terms
@@ -40,7 +41,7 @@ class Likelihood:
         self._kernels: dict[Any, Callable[..., Any]] = {}
 
     def kernel(self, kernel: Callable[..., Any], *static: Any) -> Callable[..., Any]:
-        require_float64()
+        require_jax()
         if (key := (kernel, self.plan.graph, *static)) not in self._kernels:
             self._kernels[key] = kernels.compiled(kernel, self.plan, *static)
 
@@ -83,7 +84,7 @@ class Likelihood:
     def repeats(self, theta: Floats, curvature: bool, value: float, score: Floats) -> bool:
         """Whether a pass gives this value and score again, as it does if nothing has changed."""
         now = self.expand(theta, curvature)
-        if on_accelerator():  # its sums by level are added in no fixed order
+        if device.on_accelerator():  # its sums by level are added in no fixed order
             noise = _REORDERING * self.source.count
             return bool(np.isclose(now.value, value, _REORDERING, noise, equal_nan=True))
         return np.array_equal([now.value, *now.score], [value, *score], equal_nan=True)

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxlik.arrays import require_float64
 from jaxlik.likelihood.fingerprint import Fingerprint, route_of
 from jaxlik.likelihood.graph import Graph
 from jaxlik.likelihood.ownership import counting_other_calls
 from jaxlik.rewriting import copy_of, detached
+from jaxlik.settings import require_jax
 
 KEPT = 128  # how many graphs, and compiled functions of each kind, are remembered
 
@@ -59,7 +59,7 @@ def trace(
     built_in: bool = False,
 ) -> Traced:
     """A `built_in` function holds no user's code. One with a `name` holds no data either."""
-    require_float64()
+    require_jax()
     if name is not None:
         key = name, *arguments
         return remembered(_sealed, key, lambda: trace(function, arguments, built_in=True))

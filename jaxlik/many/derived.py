@@ -24,6 +24,7 @@ from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.many.refusals import collecting
 from jaxlik.many.slabs import Slab
 from jaxlik.many.solutions import Solutions
+from jaxlik.settings import entry_points
 
 
 def linearized(
@@ -45,6 +46,7 @@ def linearized(
         yield ids, np.where(invalid, np.nan, value), jacobian.reshape(len(thetas), -1, size)
 
 
+@entry_points(lambda derived: derived._solutions.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class ManyDerived:
     """As `Derived`, with a leading axis for the fits."""

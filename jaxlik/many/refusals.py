@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jaxlik.errors import Error, FitWarning
+from jaxlik.errors import Error, FitWarning, warn
 
 
 @contextmanager
@@ -23,6 +23,6 @@ def collecting(count: int) -> Iterator[list[Error]]:
         if found
     ]
     if parts:
-        warnings.warn(" ".join(parts), FitWarning, stacklevel=4)
+        warn(" ".join(parts))
     for other in (w for w in caught if w.category is not FitWarning):
-        warnings.warn(other.message, stacklevel=4)
+        warn(other.message)

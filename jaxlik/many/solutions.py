@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxlik import device
 from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.errors import DataError, Error, ModelError
 from jaxlik.estimation import refinement
@@ -44,6 +45,7 @@ class Solutions:
     rebased: Estimates | None = None  # with that covariance's bases, if they are not the same
     inflation: Numbers = 1.0  # of the covariance: one for all, or one for each
     dof: Numbers = np.inf
+    place: Any = field(default_factory=device.current)
 
     @property
     def cohort(self) -> Cohort:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlik import device
 from jaxlik.arrays import Floats, Indices, Mask, Numbers
-from jaxlik.device import on_accelerator, sized
 from jaxlik.optimize import rules, trust_region
 from jaxlik.optimize.trust_region import Settings, State
+from jaxlik.settings import require_jax
 
 # From the points of all the problems, and the numbers of some: value, score and information.
 Expand = Callable[[Numbers, Indices], Sequence[Numbers]]
@@ -92,6 +93,7 @@ def newton_many(
 
     An accelerator keeps the result, since only a little of it may be needed on the host.
     """
+    require_jax()
     capacity = len(starts)
     shared = jax.device_put((None if free.all() else free, np.array(settings)))
     climbs = _begin(starts)
@@ -104,10 +106,10 @@ def newton_many(
     for _ in range(passes):
         if not len(ids):
             break
-        climbs = apply(_advance, sized(64, capacity), ids, *expand(climbs.state.trial, ids))
+        climbs = apply(_advance, device.sized(64, capacity), ids, *expand(climbs.state.trial, ids))
         stops = np.array(climbs.state.stop)
         if len(unbent := ids[stops[ids] == trust_region.UNBENT]):
-            climbs = apply(_bend, sized(16, 4096), unbent)
+            climbs = apply(_bend, device.sized(16, 4096), unbent)
             stops = np.array(climbs.state.stop)
         ids = ids[stops[ids] == 0]
-    return climbs if on_accelerator() else jax.tree.map(np.asarray, climbs)
+    return climbs if device.on_accelerator() else jax.tree.map(np.asarray, climbs)

@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
+from jaxlik.settings import entry_point
 from jaxlik.special.elementary import Pair
 
 Varied = tuple[int, ...]  # positions of the arguments that one differentiation moves
@@ -69,11 +70,11 @@ def forward_mode(function: Callable[..., Pair]) -> Callable[..., Pair]:
 
         # The inner jit traces once for each shape. The outer one gives equal calls equal jaxprs.
         ruled = jax.custom_jvp(jax.jit(_batched_by_broadcasting(jax.jit(plain))))
-        ruled.defjvp(rule, symbolic_zeros=True)
+        ruled.defjvp(entry_point(rule), symbolic_zeros=True)
         return ruled
 
     def broadcasting(*arguments: ArrayLike) -> Pair:
         floats = (jnp.asarray(argument, float) for argument in arguments)
         return differentiated(())(*jnp.broadcast_arrays(*floats))
 
-    return broadcasting
+    return entry_point(broadcasting)
