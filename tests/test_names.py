@@ -135,6 +135,8 @@ def test_columns_labelled_by_numbers(rng):
         jl.glm("y ~ .").fit(data.assign(**{"1": 0.0}))
     with pytest.raises(jl.ModelError, match="For that column, write '2'"):
         jl.glm("y ~ 1").fit(data, weights=2)
+    labelled = data.assign(k=np.arange(50) % 2).rename(columns={"k": 3})
+    assert len(jl.glm("y ~ `0` + `1` + `2`").fit_many(labelled, by=3)) == 2
     counts = {"y": [1, 2, 3], "10": [4, 4, 4]}
     assert jl.glm("y ~ 1", "binomial", trials=10).fit(counts).params.Intercept == pytest.approx(
         np.log(6 / 24)
@@ -180,3 +182,16 @@ def test_a_transform_that_occurs_twice_keeps_its_constants(table):
 def test_a_dotted_name_is_not_taken_for_an_attribute(table):
     with pytest.raises(jl.ModelError, match=r"as `z\.size`"):
         jl.glm("y ~ log(z.size)").fit(table.assign(**{"z.size": table.w}))
+
+
+def test_names_that_could_pass_for_none_or_for_a_parameter(table):
+    def answers(data, n, q):
+        model = jl.glm("{y} ~ {x} + {z}".format(**q), formulas={"sigma": q["x"]}, offset=n["o"])
+        fit = model.fit(data, precision_weights=n["w"])
+        return np.r_[figures(fit), fit.test_terms().pvalue]
+
+    wanted = answers(*next(renamings(table, 0, 0)))
+    for names in {"o": "", "z": "sigma.x"}, {"w": "", "z": "mu.x"}, {"y": "", "z": "sigma"}:
+        names = {name: names.get(name, name) for name in table}
+        quoted = {old: f"`{new}`" for old, new in names.items()}
+        assert_allclose(answers(table.rename(columns=names), names, quoted), wanted)

@@ -52,7 +52,7 @@ def test_two_processes_get_one_fit_and_share_their_faults():
         assert found["alone"] == 300
         assert "fit_many reads only this one's" in found["many"]
         assert found["many alone"] == 2
-        assert_allclose(found["by day"], wanted[-3])
+        assert_allclose(found["by day"], wanted[-6:-2])
         assert found["bad row"].startswith("On process 1: Column 'x' has no value in row 5 ")
         assert "division by zero" in found["callback"]
         assert_allclose(found["in step again"], wanted[-2])

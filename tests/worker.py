@@ -72,7 +72,8 @@ def pooled(address, rank):
         "many alone": len(MODEL.fit_many(data, by=data.id // 20, devices=jax.local_devices())),
         "by day": MODEL.fit(own.assign(day=pd.to_datetime(own.id, unit="D", utc=True)))
         .with_cov(cluster="day")
-        .se.x,
+        .table()
+        .se.tolist(),
         "bad row": refusal(lambda: MODEL.fit(own.assign(x=own.x.where(own.index != 705)))),
         "twice": refusal(lambda: MODEL.fit(data)),
         "callback": refusal(lambda: MODEL.fit(own, callback=lambda _: 1 / (1 - rank))),

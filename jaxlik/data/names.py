@@ -2,6 +2,8 @@
 
 import keyword
 import re
+from numbers import Integral
+from typing import Any
 
 # Between backticks nothing is special but a backtick, which is written twice.
 BACKTICKS = r"`(?:[^`]|``)*`"
@@ -31,7 +33,8 @@ class Private(str):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    __hash__ = str.__hash__
+    def __hash__(self) -> int:
+        return hash((Private, str(self)))
 
 
 def in_backticks(name: str) -> str:
@@ -49,6 +52,16 @@ def is_identifier(name: str) -> bool:
 def quoted(name: str) -> str:
     """The name as a formula or an expression has it."""
     return name if is_identifier(name) else in_backticks(name)
+
+
+def as_name(given: Any) -> Any:
+    """Where a name belongs, a whole number is the label of a data frame's column."""
+    return Name(given) if isinstance(given, Integral) and not isinstance(given, bool) else given
+
+
+def as_expression(given: Any) -> Any:
+    """An argument that names a column. The empty name is quoted, so as not to pass for none."""
+    return in_backticks(given) if isinstance(given, str) and not given else given
 
 
 def quoted_label(name: str) -> Code:

@@ -12,6 +12,7 @@ from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design, Storage, build_design, columns_of, total_offset
 from jaxlik.data.expressions import columns_read
 from jaxlik.data.formula import Formula
+from jaxlik.data.names import as_expression
 from jaxlik.data.responses import event_indicator, require
 from jaxlik.data.rows import Rows, Weights, select_rows
 from jaxlik.data.source import Field
@@ -56,7 +57,7 @@ def weighted(
             column = table.unused_name(f"({name})")
             table = table.joined(column, given)
             given = column
-        expressions.append(given)
+        expressions.append(as_expression(given))
     frequencies, sampling, precision = expressions
     if precision is not None:
         if definition.regression is None:
@@ -219,7 +220,8 @@ def readings_of(problem: Problem) -> dict[str, Reading]:
 
 def offsets_of(definition: Definition, name: str, formula: Formula) -> list[str]:
     spec = definition.specs[name]
-    return [*formula.offsets, *([spec.offset] if isinstance(spec, Linear) and spec.offset else [])]
+    offset = spec.offset if isinstance(spec, Linear) else None
+    return [*formula.offsets, *([] if offset is None else [offset])]
 
 
 def build_designs(

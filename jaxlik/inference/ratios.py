@@ -110,8 +110,10 @@ def _against(problem: Problem, contrasts: Contrasts, term: str, base: Any) -> Co
         labels = problem.layout.blocks[parameter].labels
         prefix = f"{parameter}." * all(label.startswith(f"{parameter}.") for label in labels)
         for name, factor in design.factors.items():
-            spellings = {name, coded_column(name) or name}
-            if name not in design.terms or term not in spellings | {prefix + s for s in spellings}:
+            spellings = {name, coded_column(name)} - {None}
+            if name not in design.terms or term not in spellings | {
+                f"{prefix}{s}" for s in spellings
+            }:
                 continue
             own = [problem.layout.blocks[parameter].labels[column] for column in design.terms[name]]
             if not own or own[0] not in contrasts:

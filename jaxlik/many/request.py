@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Numbers
+from jaxlik.data.names import as_name
 from jaxlik.data.table import read_table
 from jaxlik.errors import ModelError
 from jaxlik.estimation.binding import weighted
@@ -39,6 +40,9 @@ def fit_many(
         read_table({} if data is None else data),
         {str(k): v for k, v in (each or {}).items()},
     )
+    if isinstance(by, list | tuple) and len(by) != len(table):  # or they are the rows' labels
+        by = [as_name(part) for part in by]
+    by = as_name(by)
     for name, given in weights.items():
         if given is None and name in each and name not in table.names:
             weights[name] = name

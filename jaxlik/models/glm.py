@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from jaxlik.data.formula import response_of, split, split_random
+from jaxlik.data.names import as_expression
 from jaxlik.errors import ModelError, unknown
 from jaxlik.families import Family
 from jaxlik.families.catalogue import family_named
@@ -77,7 +78,7 @@ def glm(
         link or ("logit" if categorical else law.links[main]),
         dict(formulas or {}),
         offset,
-        checked_trials(law, trials),
+        checked_trials(law, as_expression(trials)),
         observation,
         bool(firth),
     )

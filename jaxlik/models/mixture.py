@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlik.arrays import Floats, Indices
+from jaxlik.data.names import as_expression
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.problem import Problem
@@ -49,7 +50,7 @@ def mixture(
         link,
         {},
         offset,
-        checked_trials(base, trials),
+        checked_trials(base, as_expression(trials)),
         Observation(),
         False,
         base=base,

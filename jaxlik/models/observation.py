@@ -12,6 +12,7 @@ from jaxlik.arrays import Floats, Mask
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import evaluate, numbers_by_row, row_numbers
 from jaxlik.data.lifetimes import product_limit
+from jaxlik.data.names import as_expression, as_name
 from jaxlik.data.responses import require
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, ModelError, listing
@@ -35,6 +36,7 @@ class Observation:
 
     @classmethod
     def checked(cls, event: Any, entry: Any, upper: Any, left: Any, right: Any) -> "Observation":
+        event, entry, upper = (as_expression(as_name(given)) for given in (event, entry, upper))
         for name, given in ("event", event), ("entry", entry), ("upper", upper):
             if not isinstance(given, str | None):
                 raise ModelError(

@@ -53,7 +53,7 @@ def expressions(definition: Definition, formulas: Iterable[Formula]) -> Iterator
         yield from (factor for term in formula.terms for factor in term.factors)
         yield from formula.offsets
     for spec in definition.specs.values():
-        if isinstance(spec, Linear) and spec.offset:
+        if isinstance(spec, Linear) and spec.offset is not None:
             yield spec.offset
     yield from definition.regression.reads if definition.regression else ()
     yield from definition.latent.keys if definition.latent else ()
