@@ -30,6 +30,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
@@ -214,6 +215,10 @@ class _Grammar:
                 return _Kind.NUMBER
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 return self._arithmetic(node, [operand])
+            case ast.BinOp(left=matrix, op=ast.MatMult(), right=weights):
+                _require(isinstance(weights, ast.List) and self._are_numbers(weights.elts))
+                _require(self.kind(matrix) in (_Kind.COLUMN, _Kind.BASIS))
+                return _Kind.COLUMN
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return self._arithmetic(node, [left, right])
             case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
@@ -222,10 +227,16 @@ class _Grammar:
                 return kind
             case ast.Subscript(value=matrix, slice=ast.Tuple(elts=[rows, columns])):
                 return self._columns_of(matrix, rows, columns)
+            case ast.Subscript(value=spline, slice=ast.Constant(value=int())):
+                _require(self.kind(spline) is _Kind.BASIS)
+                return _Kind.COLUMN
             case ast.Call():
                 _require(all(k.arg and not k.arg.startswith("_") for k in node.keywords))
                 return self._call(self.name(node.func) or "", node)
         raise _NotClosed
+
+    def _are_numbers(self, nodes: list[ast.expr]) -> bool:
+        return all(self.kind(node) is _Kind.NUMBER for node in nodes)
 
     def _constants(self, nodes: list[ast.expr]) -> None:
         _require(all(self.kind(node) in (_Kind.NUMBER, _Kind.LITERAL) for node in nodes))
@@ -251,7 +262,7 @@ class _Grammar:
             self._constants([end for end in (columns.lower, columns.upper, columns.step) if end])
             return _Kind.BASIS
         if isinstance(columns, ast.List):
-            _require(all(self.kind(item) is _Kind.NUMBER for item in columns.elts))
+            _require(self._are_numbers(columns.elts))
             _require(len(columns.elts) <= MOST_BASIS_COLUMNS)
             return _Kind.BASIS
         _require(self.kind(columns) is _Kind.NUMBER and _number(columns) is not None)
@@ -269,7 +280,7 @@ class _Grammar:
             return kind
         if name in MATHEMATICS or (name.startswith("np.") and name[3:] in _NUMPY):
             _require(len(call.args) + len(options) == _NUMPY[name.removeprefix("np.")])
-            _require(options.keys() <= {"a_min", "a_max"})
+            _require(options.keys() <= {"a_min", "a_max", "min", "max"})
             kind = self._elementwise([*call.args, *options.values()], text=name == "np.where")
             _require(name != "np.where" or kind is not _Kind.NUMBER)
             return kind

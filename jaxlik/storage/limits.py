@@ -1,7 +1,7 @@
 """Checks each size that a file states against what the file really holds, before any is used."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _MOST_KNOTS = MOST_BASIS_COLUMNS + 2 * (MOST_DEGREE + 1)
 _MOST_COMPOSED = 8  # steps of a family, each of which can double the cost of tracing it
 _MOST_SUBSETS = 2**16  # of factors in interactions, all of which coding them looks at
 _MOST_FACTORS = 10  # in one interaction
-_LONGEST_FORMULA = 10**6
+_LONGEST_TEXT = 10**6  # characters, as of a formula that lists every column
 _LONGEST_RANDOM_TERMS = 10**4
 
 
@@ -35,6 +35,9 @@ def require_bounded(content: dict[str, Any]) -> None:
     _require(labels <= MOST_PARAMETERS, "the list of labels")
     for name, record in content["designs"].items():
         _design(record, len(parameters[name]["labels"]), f"the design of {name!r}")
+    known = content["known"]
+    notes = (*content["notes"], *content["data_notes"], *known["_remarks"])
+    _texts([content["title"], content["method"], known["message"], *notes], "the summary")
     for name in "joint", "penalized", "sampling":
         _require(isinstance(content[name], bool), name)
     _require(isinstance(content["nobs"], int) and 0 <= content["nobs"] < 2**63, "nobs")
@@ -45,6 +48,10 @@ def require_bounded(content: dict[str, Any]) -> None:
         _probes(content["probes"])
 
 
+def _texts(texts: Iterable[Any], what: str) -> None:
+    _require(all(isinstance(text, str) and len(text) <= _LONGEST_TEXT for text in texts), what)
+
+
 def _parameter(record: dict[str, Any], what: str) -> None:
     shape, start = record["shape"], record["start"]
     _require(start.shape == shape and start.dtype.kind == "f", what)
@@ -53,7 +60,7 @@ def _parameter(record: dict[str, Any], what: str) -> None:
     _require(not square or shape == (shape[0], shape[0]), what)
     entries = shape[0] * (shape[0] + 1) // 2 if square else start.size
     _require(len(record["labels"]) == entries, what)
-    _require(all(isinstance(label, str) for label in record["labels"]), what)
+    _texts(record["labels"], what)
     _require(entries <= _MOST_ENTRIES.get(record["transform"], MOST_PARAMETERS), what)
     _require(np.broadcast_shapes(shape, *map(np.shape, record["limits"])) == shape, what)
 
@@ -67,7 +74,8 @@ def _design(record: dict[str, Any], width: int, what: str) -> None:
         covered = stop
     _require(covered == width, what)
     levels = record["levels"]
-    _require(all(len(each) <= width + 2 for each in levels.values()), what)
+    # Only contrasts that are written out have fewer columns than levels.
+    _require(all(len(each) <= max(width + 2, MOST_BASIS_COLUMNS) for each in levels.values()), what)
     coded = [sum(factor in levels for factor in factors) for factors, _ in record["terms"]]
     _require(max(coded, default=0) <= _MOST_FACTORS, what)
     _require(sum(2**count for count in coded if count > 1) <= _MOST_SUBSETS, what)
@@ -92,7 +100,7 @@ def _recipe(recipe: dict[str, Any], labels: int) -> None:
     _require(sum(recipe.get("order", ())) <= labels, "the order")
     _require(len(recipe.get("columns", ())) <= math.isqrt(2 * labels), "the list of columns")
     formula = recipe.get("formula", "")
-    _require(len(formula) <= _LONGEST_FORMULA, "the formula")
+    _texts([formula], "the formula")
     random_terms = split_random(split(formula)[1])[1]
     _require(sum(len(t) + 1 for t, *_ in random_terms) <= _LONGEST_RANDOM_TERMS, "the formula")
 
