@@ -19,6 +19,7 @@ from jax.lax import linalg
 from jaxlik.rewriting import rewritten
 
 MOST_ELIMINATED = 24  # rows of a matrix; for more, LAPACK's cost per call no longer matters
+_MOST_WRITTEN_OUT = 4  # rows of a triangle; the code for more takes too long to compile
 
 _FACTORIZATIONS = {
     linalg.cholesky_p,
@@ -53,16 +54,44 @@ def unbatched(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Cal
 def _step(equation: Any) -> Any:
     if equation.primitive not in _FACTORIZATIONS or equation.invars[0].aval.ndim == 2:
         return equation
-    looped = jax.jit(partial(_looped, partial(equation.primitive.bind, **equation.params)))
+    looped = jax.jit(partial(_looped, equation.primitive, equation.params))
     (call,) = jax.make_jaxpr(looped)(*(var.aval for var in equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
 
 
-def _looped(factorize: Callable[..., Any], *operands: Array) -> Any:
-    batch = operands[0].shape[:-2]
+def _looped(primitive: Any, params: dict[str, Any], *operands: Array) -> Any:
+    factorize = partial(primitive.bind, **params)
+    *batch, size, _ = operands[0].shape
     flat = [lax.collapse(operand, 0, len(batch)) for operand in operands]
-    results = _for_each(factorize, jax.vmap(factorize), *flat)
-    return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+    real = jnp.issubdtype(operands[0].dtype, jnp.floating)
+    if primitive is linalg.triangular_solve_p and real and 0 < size <= _MOST_WRITTEN_OUT:
+        results = _substitute(*flat, **params)  # derivatives make many of these
+    else:
+        results = _for_each(factorize, jax.vmap(factorize), *flat)
+    return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
+
+
+def _substitute(
+    matrices: Array,
+    sides: Array,
+    *,
+    left_side: bool,
+    lower: bool,
+    transpose_a: bool,
+    conjugate_a: bool,
+    unit_diagonal: bool,
+) -> Array:
+    """`lax.linalg.triangular_solve` for a batch of real matrices, one unknown at a time."""
+    if transpose_a == left_side:  # X A = B is A'X' = B'
+        matrices, lower = matrices.mT, not lower
+    order = range(matrices.shape[-1])
+    known: dict[int, Array] = {}
+    for row in order if lower else reversed(order):
+        rest = sides[:, row] if left_side else sides[:, :, row]
+        for column, values in known.items():
+            rest -= matrices[:, row, column, None] * values
+        known[row] = rest if unit_diagonal else rest / matrices[:, row, row, None]
+    return jnp.stack([known[row] for row in order], axis=1 if left_side else 2)
 
 
 def _for_each(one: Callable[..., Any], together: Callable[..., Any], *batches: Array) -> Any:

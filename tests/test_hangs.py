@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from threading import Barrier
 
 import jax
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
+from jax.lax.linalg import triangular_solve
 from numpy.testing import assert_allclose
 from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -63,6 +65,18 @@ def test_no_batch_reaches_lapack_from_a_loop_a_branch_or_a_derivative(rng):
     assert len(set(batched_on_a_cpu(jax.make_jaxpr(slopes)(matrices).jaxpr))) == 6
     assert not list(batched_on_a_cpu(jax.make_jaxpr(lapack.unbatched(slopes))(matrices).jaxpr))
     assert_allclose(jax.jit(lapack.unbatched(slopes))(matrices), jax.jit(slopes)(matrices), 1e-9)
+
+
+def test_small_triangles_are_solved_as_lapack_solves_them(rng):
+    names = "left_side", "lower", "transpose_a", "unit_diagonal"
+
+    def every_way(a, b):
+        ways = (dict(zip(names, way, strict=True)) for way in product((True, False), repeat=4))
+        return [triangular_solve(a, b if way["left_side"] else b.mT, **way) for way in ways]
+
+    a, b = rng.normal(size=(5, 3, 3)), rng.normal(size=(5, 3, 2))
+    for got, expected in zip(lapack.unbatched(every_way)(a, b), every_way(a, b), strict=True):
+        assert_allclose(got, expected, 1e-10)
 
 
 @pytest.mark.parametrize("size", [3, 30])
