@@ -120,6 +120,16 @@ class Regression(Protocol):
         """Expressions whose columns a dot in a formula does not stand for."""
 
     @property
+    def outcomes(self) -> list[str]:
+        """The expressions that it explains, which its predictors must not give away."""
+
+    @property
+    def advice_on_leaks(self) -> str: ...
+
+    def at_earliest(self, table: Table) -> Table | None:
+        """If a row's covariates hold over an interval of time: with its first event time."""
+
+    @property
     def state(self) -> Any:
         """What its parameters depend on in the data, as plain values: a response's levels, say."""
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Indices
 from jaxlik.data.columns import as_factor
-from jaxlik.data.expressions import evaluate, row_numbers
+from jaxlik.data.expressions import columns_read, evaluate, is_column, numbers_by_row, row_numbers
+from jaxlik.data.names import masked
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_alike_labels
 from jaxlik.errors import DataError, ModelError, listing, unknown
@@ -45,7 +46,9 @@ def cox(
     """
     if ties not in _TIES:
         raise ModelError(unknown("method for ties", ties, _TIES))
-    if isinstance(formula, str) and (found := re.search(r"\b(Surv|strata|cluster)\(", formula)):
+    if isinstance(formula, str) and (
+        found := re.search(r"\b(Surv|strata|cluster)\(", masked(formula))
+    ):
         raise ModelError(
             f"jaxlik has no {found[0]}). Write jl.cox('time ~ x', event=, entry=, strata=), and "
             "fit.with_cov(cluster=)."
@@ -87,6 +90,26 @@ class _Cox(Structured):
                 table.position(np.arange(len(table))),
             )
         return columns, tuple(notes)
+
+    @property
+    def advice_on_leaks(self) -> str:
+        return (
+            " For an effect that changes with time, split each row into (entry, time] intervals "
+            "wherever the term changes."
+        )
+
+    def at_earliest(self, table: Table) -> Table | None:
+        if self.observation.entry is None or not is_column(self.response, table):
+            return None
+        time, entry = (
+            numbers_by_row("The time", e, table, gaps=True)
+            for e in (self.response, self.observation.entry)
+        )
+        complete = table.complete(n for e in self.reads for n in columns_read(e, table))
+        columns = self.prepare(complete)[0]
+        events = np.unique(columns[self.response][self.exact(columns.__getitem__)])
+        first = np.append(events, np.inf)[np.searchsorted(events, entry, "right")]
+        return table.assigned(self.response, np.minimum(first, time))
 
     def _labels(self, table: Table) -> tuple[Indices, list[tuple[Any, ...]]]:
         """Each row's stratum, and what each stratum is called."""

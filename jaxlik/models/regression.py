@@ -140,6 +140,18 @@ class Regression:
         return list(self.columns.values())
 
     @property
+    def outcomes(self) -> list[str]:
+        given = self.response, self.observation.event, self.observation.upper
+        return [expression for expression in given if expression is not None]
+
+    @property
+    def advice_on_leaks(self) -> str:
+        return ""
+
+    def at_earliest(self, table: Table) -> Table | None:
+        return None
+
+    @property
     def state(self) -> Any:
         return self.levels
 

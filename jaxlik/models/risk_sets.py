@@ -20,7 +20,7 @@ _MODEST_SPAN = 200.0
 _LEAST_SHARE = 1e-5  # of a sum, that a subtraction may leave
 
 
-def _take(values: Array, places: Any) -> Array:
+def _take(values: Any, places: Any) -> Array:
     return values.at[places].get(**IN_BOUNDS)
 
 
