@@ -70,6 +70,7 @@ def test_simulation_and_prediction():
     assert_allclose(fit.simulate().values[0], 3 * TIMES, atol=0.01)
     assert_allclose(fit.predict().estimate, 3 * TIMES)
     assert_allclose(fit.predict({"x": [1, 2], "scale": 3.0}).estimate, [2, 4])
+    assert fit.marginal_effects().estimate.to_dict() == pytest.approx({"x": 3})
 
 
 def test_a_response_that_is_a_number():

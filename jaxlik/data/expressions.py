@@ -108,7 +108,7 @@ def _categorical(expression: str, values: Any, contrasts: Any = None, *, levels:
     return Evaluated(factor, contrasts=contrasts)
 
 
-def _scope(
+def scope_of(
     parsed: Expression, table: Table, state: MutableMapping[str, Any], booleans: bool
 ) -> dict[str, Any]:
     """A name that means nothing is left out, and raises when it is reached."""
@@ -139,15 +139,20 @@ def _scope(
 def _run(
     expression: str, table: Table, state: MutableMapping[str, Any], booleans: bool
 ) -> Evaluated:
-    from formulaic.utils.cast import as_columns
-
     parsed = parse_expression(expression)
     with np.errstate(all="ignore"):  # the caller names the row of any value that is not finite
-        result = compute(parsed, _scope(parsed, table, state, booleans))
+        result = compute(parsed, scope_of(parsed, table, state, booleans))
     if isinstance(result, Evaluated):
         return result
     if np.ndim(result) == 0 and not isinstance(result, dict):
         return Evaluated(read_column(expression, np.full(len(table), result)))
+    return read_result(expression, result)
+
+
+def read_result(expression: str, result: Any) -> Evaluated:
+    """What one of formulaic's transforms returns may be a dict of columns."""
+    from formulaic.utils.cast import as_columns
+
     result = as_columns(result)
     if isinstance(result, dict):
         fields = tuple(field for field in result if not str(field).startswith("__"))

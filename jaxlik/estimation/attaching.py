@@ -40,7 +40,8 @@ class Attachment:
     readings: Mapping[str, Reading]
 
     @property
-    def _derived(self) -> Mapping[str, str]:
+    def derived(self) -> Mapping[str, str]:
+        """The names in `d` that a built-in computes, with their expressions."""
         regression = self.problem.definition.regression
         columns = regression.columns.items() if regression else ()
         return {name: expression for name, expression in columns if name in self.readings}
@@ -54,10 +55,10 @@ class Attachment:
         formulas = [
             replace(self.problem.designs[name].formula, offsets=()) for name in self.predictors
         ]
-        direct = [name for name in self.readings if name not in self._derived]
+        direct = [name for name in self.readings if name not in self.derived]
         direct += [
             n
-            for name, e in self._derived.items()
+            for name, e in self.derived.items()
             if name.startswith("(by ")
             for n in columns_read(e, table)
         ]
@@ -67,7 +68,7 @@ class Attachment:
 
     def columns(self, table: Table) -> list[str]:
         table = self._as_fitted(table)
-        expressions = [*self._derived.values()]
+        expressions = [*self.derived.values()]
         for name in self.predictors:
             expressions += offsets_of(
                 self.problem.definition, name, self.problem.designs[name].formula
@@ -87,7 +88,7 @@ class Attachment:
 
     def loaded(self, table: Table, weights: Floats | None = None) -> Problem:
         """The problem with this table's rows, as far as the function reads them."""
-        problem, derived = self.problem, self._derived
+        problem, derived = self.problem, self.derived
         definition, learned = problem.definition, problem.designs
         is_new = table is not problem.rows.table
         table = self._as_fitted(table)

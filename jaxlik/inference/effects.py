@@ -1,13 +1,12 @@
 """Average marginal effects on the mean, by raw variable.
 
-A variable is changed in the table itself, so its effect passes through every term that reads it.
+A level is changed in the table itself, so its effect passes through every term that reads it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -24,10 +23,9 @@ from jaxlik.inference.distribution import chance_of
 from jaxlik.inference.intervals import critical_value
 from jaxlik.inference.latent import under
 from jaxlik.inference.prediction import COLUMNS
+from jaxlik.inference.slopes import AverageSlope
 from jaxlik.lazy import pd
 from jaxlik.progress import progress
-
-_STEP = 1e-5  # of a variable's spread
 
 
 class _Averages:
@@ -40,11 +38,15 @@ class _Averages:
             np.full(len(table), 1 / len(table)) if weights is None else weights / weights.sum()
         )
 
-    def __call__(self, name: str, column: Column, factors: Floats | float = 1.0) -> Floats:
-        likelihood = self.attachment.on(self.table.assigned(name, column), self.shares * factors)
+    @cached_property
+    def slope(self) -> AverageSlope:
+        return AverageSlope(self.attachment, self.table, self.theta, self.shares)
+
+    def __call__(self, name: str, column: Column) -> Floats:
+        likelihood = self.attachment.on(self.table.assigned(name, column), self.shares)
         if likelihood.plan.joint:
             values = np.column_stack([likelihood.values(self.theta), likelihood.scores(self.theta)])
-            return (self.shares * factors) @ values
+            return self.shares @ values
         likelihood.cheap = False
         value, score, _ = likelihood.expand(self.theta, False)
         return np.append(value, score)
@@ -67,9 +69,8 @@ def _table(solution: Solution, mean: RowFunction, level: float) -> pd.DataFrame:
     problem, table = solution.problem, solution.table()
     mean = under(problem, mean, "average") if problem.definition.dependent else mean
     attachment = attach(problem, mean, table)
-    variables = [
-        name for name in attachment.covariates(table) if name != problem.definition.response
-    ]
+    others = {problem.definition.response, *problem.numbers}
+    variables = [name for name in attachment.covariates(table) if name not in others]
     if not variables:
         raise ModelError("The mean reads no covariate, so it has no marginal effects.")
     average = _Averages(solution, attachment, table)
@@ -105,18 +106,11 @@ def _effects(average: _Averages, name: str) -> Iterator[tuple[str, Floats]]:
             for level, other in zip(levels[1:], others, strict=True)
         )
     elif column.ndim == 1:
-        yield name, _numeric(partial(average, name), column)
+        yield name, _numeric(average, name, np.ones(()))
     else:
-        matrix = np.array(column, float)
-        for j in range(matrix.shape[1]):
-
-            def with_column(values: Floats, factors: Floats | float, j: int = j) -> Floats:
-                matrix[:, j] = values
-                return average(name, matrix.view(), factors)
-
+        for j, unit in enumerate(np.eye(column.shape[1])):
             if np.ptp(column[:, j]):
-                yield f"{name}[{j}]", _numeric(with_column, column[:, j])
-            matrix[:, j] = column[:, j]
+                yield f"{name}[{j}]", _numeric(average, name, unit)
 
 
 def _only(expression: str, name: str, table: Table, factor: Factor) -> bool:
@@ -127,20 +121,11 @@ def _only(expression: str, name: str, table: Table, factor: Factor) -> bool:
     ) == set(factor.levels)
 
 
-def _numeric(average: Callable[[Floats, Any], Floats], column: Floats) -> Floats:
-    low, high = float(column.min()), float(column.max())
-    if ((column == 0) | (column == 1)).all() and low < high:
-        return average(np.ones_like(column), 1.0) - average(np.zeros_like(column), 1.0)
-    values = np.asarray(column, float)
-    step = _STEP * np.minimum(values.std() or 1.0, values if low > 0 else np.inf)
-
-    def slope(step: Floats) -> Floats:
-        above, below = values + step, values - step
-        if low < high:  # a spline is not defined past the data
-            above, below = np.minimum(above, high), np.maximum(below, low)
-        return average(above, 1 / (above - below)) - average(below, 1 / (above - below))
-
-    near, far = slope(step), slope(2 * step)
-    # A threshold such as I(x > 5) has no derivative that means anything.
-    smooth = near.any() and abs(near[0] - far[0]) <= 0.01 * np.abs(near).max()
-    return 2 * near - far if smooth else near * np.nan
+def _numeric(average: _Averages, name: str, direction: Floats) -> Floats:
+    """`direction` is 1 for a vector, and picks one column of a matrix."""
+    column = np.asarray(average.table[name], float)
+    own = np.dot(column, direction)
+    if np.isin(own, [0, 1]).all() and np.ptp(own):
+        with_one, with_zero = (average(name, np.where(direction, k, column)) for k in (1, 0))
+        return with_one - with_zero
+    return average.slope(name, direction)
