@@ -169,6 +169,20 @@ def test_coverage(fit):
     )
 
 
+def test_the_default_linear_model_has_f_contours_and_t_coverage():
+    fit = MODELS["built-in"].fit(DATA)
+    inflation = N / (N - 3)
+    ring = fit.profile(fit.labels[:2]).table().loc[0.95].to_numpy() - BETA[:2]
+    distance = np.vecdot(ring @ np.linalg.inv(inflation * COV[:2, :2]), ring)
+    assert_allclose(distance, 2 * stats.f.ppf(0.95, 2, N - 3), rtol=1e-6)
+    fits = [least_squares(X, y) for y in fit.simulate(200, seed=3).values]
+    z = np.array([(estimates[:3] - BETA) / errors[:3] for estimates, errors in fits])
+    covered = np.abs(z) < stats.t.ppf(0.9, N - 3) * np.sqrt(inflation)
+    for method in "wald", "profile":
+        found = fit.coverage(200, 0.8, method, seed=3).table().coverage[:3]
+        assert_allclose(found, covered.mean(axis=0))
+
+
 def test_pictures(fit, model):
     figure, axes = plt.subplots(9)
     pictures = [

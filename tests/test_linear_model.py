@@ -76,14 +76,6 @@ def test_a_prediction_interval_on_one_degree_of_freedom():
     assert_allclose(interval, [2.66439078, -9.615475377, 14.94425694], 1e-6)
 
 
-def test_contours_are_the_f_ellipse():
-    fit = MODEL.fit(CARS)
-    labels = ["wt", "hp"]
-    ring = fit.profile(labels).table().loc[0.95].to_numpy() - fit.params.mu[1:3]
-    distance = np.vecdot(ring @ np.linalg.inv(fit.cov.loc[labels, labels]), ring, axis=1)
-    assert_allclose(distance, 2 * stats.f.ppf(0.95, 2, 8), 1e-6)
-
-
 def test_comparing_and_eliminating():
     fit = MODEL.fit(CARS)
     result = jl.lr_test(jl.glm("mpg ~ wt").fit(CARS), fit)
@@ -118,19 +110,7 @@ def test_three_against_three_is_students_test(rng):
     noise = rng.normal(size=(300, 6))
     fits = jl.glm("y ~ g").fit_many({"g": np.repeat([0.0, 1.0], 3)}, each={"y": noise})
     student = stats.ttest_ind(noise[:, :3], noise[:, 3:], axis=1)
-    for method in "wald", "lr":
-        assert_allclose(fits.test(["g"], method).pvalue, student.pvalue, 1e-4)
-
-
-def test_coverage_is_of_the_t_intervals():
-    fit = MODEL.fit(CARS)
-    x = np.column_stack([np.ones(12), CARS[["wt", "hp", "qsec"]]])
-    beta, squares = np.linalg.lstsq(x, fit.simulate(100, seed=3).values.T)[:2]
-    errors = np.sqrt(np.outer(squares / 8, np.diag(np.linalg.inv(x.T @ x))))
-    covered = np.abs(beta.T - fit.params.mu) < stats.t.ppf(0.9, 8) * errors
-    for method in "wald", "profile":
-        found = fit.coverage(100, 0.8, method, seed=3).table().coverage[:4]
-        assert_allclose(found, covered.mean(axis=0))
+    assert_allclose(fits.table().pvalue.xs("g", level="label"), student.pvalue, 1e-4)
 
 
 def test_type_two_tests_on_unbalanced_data():

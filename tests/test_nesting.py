@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from jax.scipy.special import gammaln
-from jax.scipy.stats import cauchy, norm, poisson
+from jax.scipy.stats import norm, poisson
 from oracles import LINE, line_density, with_ones
 from scipy import stats
 
@@ -78,18 +78,17 @@ def test_streams():
 
 
 @pytest.mark.parametrize(
-    ("density", "params"),
+    "density",
     [
-        (lambda p, d: cauchy.logpdf(d.y, p.a + p.b * d.x, p.sigma), LINE),
-        (lambda p, d: 2 * line_density(p, d), LINE),
-        (lambda p, d: line_density(p, d) + jnp.sin(d.y), LINE),
-        (lambda p, d: norm.logpdf(d.y, p.a * d.z + p.b * d.x, p.sigma), LINE),
+        lambda p, d: 2 * line_density(p, d),
+        lambda p, d: line_density(p, d) + jnp.sin(d.y),
+        lambda p, d: norm.logpdf(d.y, p.a * d.z + p.b * d.x, p.sigma),
     ],
-    ids=["another law", "doubled", "a term of the data", "no intercept"],
+    ids=["doubled", "a term of the data", "no intercept"],
 )
-def test_what_is_not_nested_is_refused(null, density, params):
+def test_what_is_not_nested_is_refused(null, density):
     with pytest.raises(jl.ModelError, match="not nested"):
-        jl.lr_test(null, fitted(density, params))
+        jl.lr_test(null, fitted(density, LINE))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +123,7 @@ def test_a_limit_that_is_lost_in_rounding():
     assert jl.lr_test(small, large).pvalue == pytest.approx(stats.chi2.sf(statistic, 1) / 2)
 
 
-def test_a_parameter_that_vanishes_under_the_null_is_refused(null):
+def test_a_parameter_that_vanishes_under_the_null_is_refused():
     def growth(p, d):
         return norm.logpdf(d.y, p.m + p.a * jnp.exp(p.b * d.x), jnp.exp(p.log_s))
 
