@@ -11,6 +11,7 @@ from jaxlik.inference import selection, tests
 from jaxlik.inference.comparability import require_same_data
 from jaxlik.inference.outcome import TestResult
 from jaxlik.lazy import pd
+from jaxlik.settings import entry_point
 
 
 def _require_fits(*fits: object) -> None:
@@ -23,12 +24,14 @@ def _require_fits(*fits: object) -> None:
         raise ModelError("This takes fits. Call .fit(data) on each model first.")
 
 
+@entry_point
 def lr_test(null: Fit, full: Fit) -> TestResult:
     """The likelihood-ratio test of a fit against one of a larger model, on the same data."""
     _require_fits(null, full)
     return tests.compare_fits(null._solution, full._solution)
 
 
+@entry_point
 def backward(fit: Fit, criterion: str = "lr", alpha: float = 0.05) -> Fit:
     """Drop terms one by one, by "lr" (while the largest p-value is over `alpha`), "aic" or "bic".
 
@@ -38,6 +41,7 @@ def backward(fit: Fit, criterion: str = "lr", alpha: float = 0.05) -> Fit:
     return announced(Fit(*selection.eliminate(fit._solution, criterion, alpha)))
 
 
+@entry_point
 def compare(*fits: Fit | Mapping[str, Fit]) -> pd.DataFrame:
     """A row for each fit to the same data. Give the fits in order, or as one dict by name."""
     named = (

@@ -8,6 +8,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from jax.scipy.special import gammaln
+from oracles import large_sample
 from scipy import optimize, stats
 
 import jaxlik as jl
@@ -243,7 +244,7 @@ def test_a_density_can_be_called_inside_a_users_own(rng):
     own = jl.Model(
         lambda p, d: f.gamma.logpdf(d.y, p, mu=p.b * d.x), {"b": 1.0, "shape": jl.positive(1.0)}
     ).fit(data)
-    np.testing.assert_allclose(own.table(), built_in.table(), rtol=1e-6)
+    np.testing.assert_allclose(own.table(), large_sample(built_in).table(), rtol=1e-6)
     with pytest.raises(jl.ModelError, match="no parameter 'rate'"):
         f.gamma.logpdf(1.0, mu=1, rate=2)
 
@@ -291,7 +292,7 @@ def test_a_family_at_its_limit_is_the_smaller_one(small, large, name, rng):
     with pytest.warns(jl.FitWarning, match="boundary"):
         fit = jl.glm("y ~ x", large).fit(data)
     assert fit.flagged == [name]
-    np.testing.assert_allclose(fit.table().loc[null.labels], null.table(), 1e-5)
+    np.testing.assert_allclose(fit.table().loc[null.labels], large_sample(null).table(), 1e-5)
     data["y"] = data["y"] * rng.poisson(1.0, 200)
     test = jl.lr_test(*(jl.glm("y ~ x", family).fit(data) for family in (small, large)))
     assert test.pvalue == pytest.approx(stats.chi2.sf(test.statistic, 1) / 2)

@@ -37,6 +37,11 @@ def test_the_default_is_that_of_vcov_cl():
     assert set(linear.with_cov("observed").table().df) == {573}
 
 
+def test_a_column_labelled_by_a_number_names_the_clusters():
+    fit = jl.glm("weight ~ Time + C(Diet)").fit(CHICKS.rename(columns={"Chick": 3}))
+    assert fit.with_cov(cluster=3).se.Time == pytest.approx(0.5270070066)
+
+
 def test_gamma_errors_are_those_of_type_hc1():
     model = jl.glm("weight ~ Time + C(Diet)", "gamma", link="inverse")
     hc1 = [0.0004486489201, 1.230215503e-05, 0.0006625391002, 0.0005287164722, 0.0004567694241]

@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 from jax.scipy import stats
 from numpy.testing import assert_allclose
-from oracles import LINE, answer, assert_fit, canonical_glm, least_squares, line_density, with_ones
+from oracles import (
+    LINE,
+    answer,
+    assert_fit,
+    canonical_glm,
+    large_sample,
+    least_squares,
+    line_density,
+    with_ones,
+)
 from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
@@ -39,7 +48,7 @@ def test_a_polynomial_whose_information_is_singular_in_float64(rng):
         sigma = float(mpmath.norm(mpmath.matrix(y) - exact * beta)) / np.sqrt(60)
     errors = [sigma * float(inverse[i, i]) ** 0.5 for i in range(11)]
     assert_fit(
-        jl.glm("y ~ 0 + X").fit({"X": x, "y": y}),
+        large_sample(jl.glm("y ~ 0 + X").fit({"X": x, "y": y})),
         ([*map(float, beta), sigma], [*errors, sigma / np.sqrt(120)]),
         1e-5,
     )

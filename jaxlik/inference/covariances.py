@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Mask
 from jaxlik.data.columns import read_column
+from jaxlik.data.names import as_name
 from jaxlik.errors import DataError, ModelError, unknown
 from jaxlik.estimation.estimate import SHARE, Covariance, Spread
 from jaxlik.estimation.expectation import expected_likelihood
@@ -228,6 +229,7 @@ def read_clusters(solution: Solution, cluster: Any) -> Clusters | None:
     """`cluster` names a column of the fitted data, or has a value for each of its rows."""
     if cluster is None:
         return None
+    cluster = as_name(cluster)
     if solution.problem.stream:
         return StreamedClusters(solution.problem.stream, cluster)
     table, name = solution.table(), cluster

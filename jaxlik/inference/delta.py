@@ -16,6 +16,7 @@ from jaxlik.inference.profiling import profile_limits
 from jaxlik.likelihood.likelihood import Likelihood
 from jaxlik.likelihood.wiring import of_parameters
 from jaxlik.parameters.layout import Layout
+from jaxlik.settings import entry_points
 
 
 def covariance_root(solution: Solution, jacobian: Any) -> Floats:
@@ -34,6 +35,7 @@ def standard_errors(root: Floats) -> Floats:
     return np.sqrt(np.vecdot(root, root))
 
 
+@entry_points(lambda derived: derived._solution.place)
 @dataclass(frozen=True, eq=False, repr=False)
 class Derived:
     """A function of the parameters at the estimate. `estimate` and `se` have its shape."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.data.names import as_name
 from jaxlik.errors import Error, ModelError
 from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.estimates import Estimates
@@ -17,6 +18,7 @@ from jaxlik.many.solutions import Solutions
 def with_covariance(solutions: Solutions, choice: Choice, refusals: list[Error]) -> Solutions:
     template = solutions.cohort.template
     estimates = solutions.estimates
+    choice = choice._replace(cluster=as_name(choice.cluster))
     if not isinstance(choice.cluster, str | None):
         raise ModelError("For many fits, cluster= names a column.")
     require_valid(choice, template)
