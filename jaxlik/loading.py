@@ -33,6 +33,7 @@ from jaxlik.parameters import transforms
 from jaxlik.parameters.layout import Layout
 from jaxlik.parameters.links import link_named
 from jaxlik.parameters.specs import Linear, Spec, Value
+from jaxlik.settings import entry_point
 from jaxlik.storage import archive
 from jaxlik.storage.allowed import require_allowed
 from jaxlik.storage.detached import NO_DATA, Detached
@@ -61,6 +62,7 @@ class _SavedOptions(Options):
         """Only the method's name is kept, and "optax" is not one that a user can pass."""
 
 
+@entry_point
 def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
     """The fit that `Fit.save` wrote. One with your own functions needs its `model` to predict."""
     if not isinstance(model, Model | None):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import least_squares, with_ones
 
 import jaxlik as jl
-from jaxlik.data import snapshots, table
+from jaxlik.data import origin, snapshots
 from jaxlik.streaming import distinct
 
 DOSES = ["low", "mid", "high"]
@@ -106,6 +106,11 @@ def test_dates_as_text_are_no_factor(spelling, frame):
         jl.glm("y ~ day").fit(frame.assign(day=[day.strftime(spelling) for day in days]))
 
 
+def test_a_minus_after_its_number_makes_no_factor(frame):
+    with pytest.raises(jl.DataError, match="holds numbers as text"):
+        jl.glm("y ~ owed").fit(frame.assign(owed=["1.5-", "2.0", "3.5-"] * 30))
+
+
 def test_text_that_only_resembles_dates_is_a_factor(frame):
     for levels in ["Jan", "May", "June"], ["12-ABC-34", "13-ABD-35", "14-ABE-36"]:
         assert len(jl.glm("y ~ g").fit(frame.assign(g=levels * 30)).labels) == 4
@@ -117,7 +122,7 @@ def test_text_that_only_resembles_dates_is_a_factor(frame):
 def test_a_later_edit_never_reaches_a_fit(kind, dtype, large, frame, monkeypatch):
     if large:
         monkeypatch.setattr(snapshots, "MOST_COPIED", 0)
-        monkeypatch.setattr(table, "MOST_COPIED", 0)
+        monkeypatch.setattr(origin, "MOST_COPIED", 0)
     frame = frame[["x", "y"]].assign(firm=(np.arange(90) % 9).astype(dtype))
     data = {
         "frame": frame,

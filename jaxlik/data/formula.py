@@ -1,6 +1,5 @@
 """Parses formulas with formulaic, which is imported on first use."""
 
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from jaxlik.data.algebra import MOST_TERMS, expansion, with_stand_ins
 from jaxlik.data.names import (
     LETTER,
     Code,
@@ -23,8 +23,6 @@ from jaxlik.data.syntax import NotPython, parse_expression
 from jaxlik.errors import ModelError
 
 _DEEPEST = 200  # Python reads no more brackets inside one another
-_MOST_TERMS = 200_000  # no method takes more parameters
-_WORD_CHARACTER = re.compile(rf"{LETTER}|\.")
 _LONE_DOT = re.compile(rf"(?<![.)\]])(?<!{LETTER})\.(?!{LETTER}|\.)")
 _STATISTIC = re.compile(
     r"\b(nan)?(mean|average|median|std|var|sum|min|max|ptp|quantile|percentile|rank|cumsum|len)\("
@@ -145,14 +143,14 @@ def parse(formula: str) -> Formula:
         raise ModelError(f"{formula!r} has a response, but only a right-hand side belongs here.")
     factors: dict[str, str] = {}
     try:
-        algebra, factors = _with_stand_ins(right)
+        algebra, factors = with_stand_ins(right)
         if re.search(r"\([^()]*\|[^()]*\)", algebra):
             raise ModelError(
                 f"{formula!r} has a random effect, which only the main formula of jl.glm takes. "
                 "In your own density, use jl.random."
             )
-        if re.search("[*^:/%]", algebra) and _expansion(algebra) > _MOST_TERMS:
-            raise ModelError(f"{formula:.200} expands to over {_MOST_TERMS:,} terms.")
+        if re.search("[*^:/%]", algebra) and expansion(algebra) > MOST_TERMS:
+            raise ModelError(f"{formula:.200} expands to over {MOST_TERMS:,} terms.")
         parsed: Any = formulaic.Formula(algebra)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         reason = re.sub(r"v\d+", lambda v: factors.get(v[0], v[0]), str(error).splitlines()[0])
@@ -186,72 +184,6 @@ def parse(formula: str) -> Formula:
         else:
             products.append(product)
     return Formula(_told_apart(products), tuple(offsets))
-
-
-def _with_stand_ins(right: str) -> tuple[str, dict[str, str]]:
-    """The text with v0, v1, ... for its factors, so that formulaic sees none of their names."""
-    from formulaic.parser.algos.tokenize import tokenize
-
-    syntax = masked(right)
-    if "`" in syntax:
-        raise SyntaxError("A backtick is not closed.")
-    aliases: dict[tuple[bool, str], str] = {}
-    factors: dict[str, str] = {}
-    parts = []
-    done = 0
-    tokens: Any = tokenize(syntax, word_chars=_WORD_CHARACTER)
-    for token in tokens:
-        if token.kind.value not in ("name", "python"):
-            continue
-        in_braces = syntax[token.source_start] == "{"
-        start = token.source_start + in_braces
-        end = start + len(token.token)
-        factor, column = _factor(right[start:end], token.kind.value == "python")
-        identity = (column is None, factor if column is None else column)
-        alias = aliases.setdefault(identity, f"v{len(aliases)}")
-        factors.setdefault(alias, factor)
-        parts += [syntax[done : start - in_braces], f" {alias} "]
-        done = end + in_braces
-    return "".join([*parts, syntax[done:]]), factors
-
-
-def _factor(text: str, is_python: bool) -> tuple[str, str | None]:
-    """The factor, and the name of its column if it is just that, however it was spelled."""
-    if not is_python:
-        name = name_or_code(text)
-        if not isinstance(name, Name):
-            raise SyntaxError(f"{text} is no name. Put a column's whole name in `backticks`.")
-        return name, name
-    parsed = parse_expression(text)
-    if parsed.column is not None and isinstance(name_or_code(parsed.text), Name):
-        return Name(parsed.column), parsed.column
-    return Code(parsed.text), parsed.column
-
-
-def _expansion(algebra: str) -> float:
-    """A bound on the terms that are formed, repeats included, without forming them."""
-    from formulaic.parser import DefaultFormulaParser
-
-    nodes = [DefaultFormulaParser().get_ast(algebra)]
-    for node in nodes:  # a long sum is too deep for recursion
-        nodes += getattr(node, "args", ())
-    counts: dict[int, float] = {}
-    for node in reversed(nodes):
-        parts = [counts[id(part)] for part in getattr(node, "args", ())]
-        match node.operator.symbol if parts else None:
-            case ":":
-                count = math.prod(parts)
-            case "*":
-                count = math.prod(parts) + sum(parts)
-            case "**" | "^":
-                power = getattr(node.args[1], "token", "")
-                exponent = float(power) if power.isdecimal() else math.inf
-                # Past this power, two terms alone are too many.
-                count = max(parts[0] ** min(exponent, math.log2(2 * _MOST_TERMS)), exponent)
-            case _:
-                count = sum(parts) or 1
-        counts[id(node)] = min(count, 2.0 * _MOST_TERMS)
-    return max(counts.values())
 
 
 def _is_offset(factor: str) -> bool:

@@ -9,7 +9,7 @@ from jaxlik.errors import DataError, listing
 from jaxlik.lazy import pd
 
 _NUMBER_AS_TEXT = re.compile(
-    r"\s*[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[%$€£)]?\s*"
+    r"\s*[-+\u2212(]?[$€£]?\s?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s?[-%$€£)]?\s*"
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _WORD = r"[^\W\d_]{3,10}"  # a month or a weekday, in any language

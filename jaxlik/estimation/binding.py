@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats, require_float64
+from jaxlik.arrays import Floats
 from jaxlik.data import formula as formulas
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.columns import Factor
@@ -26,6 +26,7 @@ from jaxlik.estimation.search import MOST_DENSE, MOST_PARAMETERS
 from jaxlik.estimation.starts import lay_out
 from jaxlik.likelihood.wiring import wire_fields
 from jaxlik.parameters.specs import Linear
+from jaxlik.settings import require_jax
 
 Designs = Mapping[str, tuple[Design, Floats | None]]  # each predictor's, with its offset
 
@@ -87,7 +88,7 @@ def bind(
 
     A dot in a formula does not stand for the `reserved` columns.
     """
-    require_float64()
+    require_jax()
     regression = definition.regression
     readings = {} if regression else discover(definition, table)
     parsed = parse_formulas(definition, table, weights, reserved)

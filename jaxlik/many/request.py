@@ -50,7 +50,6 @@ def fit_many(
             each[f"({name})"], weights[name] = given, f"({name})"
     if start is None and "start" in each and "start" not in table.names:
         start = each.pop("start")
-    start = start._by_label() if hasattr(type(start), "_by_label") else start
     count = None if by is not None else _count_of(start, definition)
     if (by is None) == (not each and count is None):
         raise ModelError(

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from jaxlik.data.columns import Factor
-from jaxlik.data.table import Stream, Table, is_scalar, owned_table, piece_rows, read_table
+from jaxlik.data.origin import is_scalar
+from jaxlik.data.table import Stream, Table, owned_table, piece_rows, read_table
 from jaxlik.errors import DataError
 from jaxlik.lazy import nw
 
