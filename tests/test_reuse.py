@@ -110,6 +110,24 @@ def test_rules_that_differ_at_one_order(order):
     assert [derivative(1.0), derivative(2.0)] == [10, 20]
 
 
+def test_a_rule_is_frozen_to_every_order():
+    def growth(rate):
+        function = jax.custom_jvp(lambda x: jnp.exp(rate[0] * x))
+        function.defjvps(lambda dx, value, _: rate[0] * value * dx)
+        return tracing.trace(function, [NUMBER]).graph
+
+    rate = [2.0]
+    graph = growth(rate)
+    rate[0] = 3.0
+    assert growth([2.0]) is graph
+    assert growth(rate) is not graph
+
+    def value(x):
+        return graph.evaluate([graph.output], {graph.inputs[0]: x})[0]
+
+    assert jax.grad(jax.grad(jax.grad(value)))(0.0) == 8
+
+
 def test_a_backward_rule_that_reads_a_global(compiles):
     factor = [1.0]
     scaled = jax.custom_vjp(lambda x: factor[0] * x)

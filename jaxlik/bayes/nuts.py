@@ -1,7 +1,7 @@
 """NUTS from blackjax, in the coordinates that whiten the posterior at its mode."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from threading import Event
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from jaxlik.optimize.rules import pick
 from jaxlik.progress import progress
 
 _STRETCH_SECONDS = 0.2  # each call costs a gradient and a fraction of a millisecond besides
-_MOST_STEPS = 512  # in one call
+_MOST_STEPS = 1024  # in one call
 
 
 class Chains(NamedTuple):
@@ -107,11 +107,17 @@ def _advance(
     return (state.position, sizes, moments), chain
 
 
+@lru_cache(maxsize=8)
+def _windows(warmup: int) -> Mask:
+    """Stan's. JAX takes milliseconds to build them."""
+    windows = _blackjax().adaptation.window_adaptation.build_schedule(warmup)
+    return np.asarray(windows, bool).reshape(-1, 2)
+
+
 def _schedule(warmup: int, draws: int) -> Mask:
-    """Stan's windows. By step: whether it warms up, lies in a window, and ends one."""
-    windows = np.asarray(_blackjax().adaptation.window_adaptation.build_schedule(warmup))
+    """By step: whether it warms up, lies in a window, and ends one."""
     schedule = np.zeros((warmup + draws + _MOST_STEPS, 3), bool)
-    schedule[:warmup] = np.column_stack([np.ones(warmup), windows.reshape(-1, 2)])
+    schedule[:warmup] = np.column_stack([np.ones(warmup), _windows(warmup)])
     return schedule
 
 
@@ -145,7 +151,7 @@ def sample(
             bar.update(count)
             done += count
             affordable = math.ceil(count * _STRETCH_SECONDS / (perf_counter() - began))
-            count = min(affordable, 4 * count, _MOST_STEPS, total - done)
+            count = min(affordable, 16 * count, _MOST_STEPS, total - done)
         return stretches
 
     with progress(chains * total, "NUTS") as bar:

@@ -27,14 +27,23 @@ _BOOKKEEPING = ("cells", "sentinel", "out_store")
 _DEEPEST = 6  # a function that closes over itself has no bottom
 
 
+class TracedRule:
+    """Stands where JAX keeps the function that would trace a derivative rule."""
+
+    parts: tuple[Any, ...]
+
+    def __call__(self, *_: bool) -> tuple[Any, ...]:
+        return self.parts
+
+
 class Fingerprint:
     """Two jaxprs with the same `key`, and not `opaque`, agree in all their derivatives."""
 
-    def __init__(self, jaxpr: Jaxpr) -> None:
+    def __init__(self, code: Jaxpr | WrappedFun) -> None:
         self.opaque = False
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._depth = 0  # in code within code
-        self.key = self._jaxpr(jaxpr)
+        self._in_code = False
+        self.key = self._jaxpr(code) if isinstance(code, Jaxpr) else self._value(code)
 
     def _jaxpr(self, jaxpr: Jaxpr) -> Hashable:
         numbers: dict[Any, int] = {}
@@ -64,8 +73,8 @@ class Fingerprint:
         if isinstance(value, dict):
             return self._value(list(value.items()))
         if isinstance(value, ClosedJaxpr):
-            # An array inside a rule cannot be swapped for a copy, so its owner may yet change it.
-            self.opaque |= self._depth > 0 and bool(value.consts)
+            # An array that code holds cannot be swapped for a copy, so its owner may yet change it.
+            self.opaque |= self._in_code and bool(value.consts)
             return self._jaxpr(value.jaxpr), self._value(value.consts)
         if isinstance(value, Jaxpr):
             return self._jaxpr(value)
@@ -87,9 +96,10 @@ class Fingerprint:
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
-        self._depth += 1
+        before = self._in_code
+        self._in_code = not isinstance(value, TracedRule)
         key = self._value(parts)
-        self._depth -= 1
+        self._in_code = before
         return key
 
     def _unreadable(self) -> Hashable:
@@ -101,6 +111,8 @@ def _parts(value: Any) -> list[Any] | None:
     """All that settles what a piece of code does, or None if it is no code that can be read."""
     if isinstance(value, WrappedFun):
         return [value.f, value.transforms, value.params]
+    if isinstance(value, TracedRule):
+        return list(value.parts)
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, jax.custom_jvp):
@@ -116,6 +128,16 @@ def _parts(value: Any) -> list[Any] | None:
     if getattr(value, "__slots__", None) == ["val"]:  # JAX's box for a static argument
         return [value.val]
     return None
+
+
+def plain_rule_of(thunk: WrappedFun) -> Hashable:
+    """The user's rule and the form of its arguments, if JAX has done no more than flatten those."""
+    tracer = _closure_of(thunk.f).get("fn") if isinstance(thunk.f, FunctionType) else None
+    rule = _closure_of(tracer).get("jvp") if tracer else None
+    if rule is None or len(rule.transforms) != 1:
+        return None
+    ((_, arguments),) = rule.transforms
+    return id(rule.f), *(form for form in arguments if isinstance(form, jax.tree_util.PyTreeDef))
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -17,6 +17,7 @@ from jax import Array
 from jaxlik.likelihood.fingerprint import Fingerprint, route_of
 from jaxlik.likelihood.graph import Graph
 from jaxlik.likelihood.ownership import counting_other_calls
+from jaxlik.likelihood.rules import with_traced_rules
 from jaxlik.rewriting import copy_of, detached
 from jaxlik.settings import require_jax
 
@@ -64,10 +65,14 @@ def trace(
         key = name, *arguments
         return remembered(_sealed, key, lambda: trace(function, arguments, built_in=True))
 
-    def run() -> Any:
-        return jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+    def run() -> tuple[Any, Fingerprint]:
+        closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+        if not (found := Fingerprint(closed.jaxpr)).opaque or built_in:
+            return closed, found
+        closed = with_traced_rules(closed)
+        return closed, Fingerprint(closed.jaxpr)
 
-    closed, found = _read(run()) if built_in else _current(run, route_of(function))
+    closed, found = run() if built_in else _current(run, route_of(function))
     opaque = found.opaque and not built_in
 
     def build() -> Graph:
@@ -76,10 +81,6 @@ def trace(
     graph = build() if opaque else remembered(_graphs, found.key, build)
     constants = [copy_of(constant) for constant in closed.consts]
     return Traced(graph, tuple(jax.device_put(constants)) if constants else ())
-
-
-def _read(closed: Any) -> tuple[Any, Fingerprint]:
-    return closed, Fingerprint(closed.jaxpr)
 
 
 def _current(run: Callable[[], Any], route: Hashable) -> tuple[Any, Fingerprint]:
@@ -91,13 +92,13 @@ def _current(run: Callable[[], Any], route: Hashable) -> tuple[Any, Fingerprint]
     """
     if route in _hiding:
         with afresh():
-            return _read(run())
-    closed, found = _read(run())
+            return run()
+    closed, found = run()
     if (route, found.key) not in _plain:
         with afresh():
             fresh, all_calls = counting_other_calls(run)
         if all_calls and all_calls != counting_other_calls(run)[1]:
             remembered(_hiding, route, lambda: True)
-            return _read(fresh)
+            return fresh
     remembered(_plain, (route, found.key), lambda: True)
     return closed, found
