@@ -21,6 +21,7 @@ from jaxlik.device import is_resident, rounded_up
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.definition import Definition
 from jaxlik.estimation.discovery import Reading, discover
+from jaxlik.estimation.leakage import refuse_leakage
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.search import MOST_DENSE, MOST_PARAMETERS
 from jaxlik.estimation.starts import lay_out
@@ -163,8 +164,7 @@ def parse_formulas(
         if isinstance(spec, Linear):
             formula = formulas.parse(formulas.spell_out_dot(spec.formula, others))
             parsed[name] = formula.without_intercept() if spec.absorbed else formula
-    if any(definition.response in term.factors for f in parsed.values() for term in f.terms):
-        raise ModelError(f"The response {definition.response!r} is among its own predictors.")
+    refuse_leakage(definition, parsed, table)
     return parsed
 
 
