@@ -1,5 +1,6 @@
 """Refuses a density that runs without an error but cannot mean what it says."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from jaxlik.likelihood import audit
 from jaxlik.likelihood.calling import WHOLE_COLUMN
 from jaxlik.likelihood.graph import Graph, Node
 from jaxlik.likelihood.likelihood import Likelihood
+from jaxlik.likelihood.loop_lookups import twin_of
 from jaxlik.parameters.specs import Value
 
 
@@ -39,12 +41,15 @@ def refuse_mistakes(problem: Problem, likelihood: Likelihood, theta: Floats) -> 
             "The density reads the data from outside, and not from `d`, so each row would count "
             f"all of them. Read columns as d.name. It {WHOLE_COLUMN}"
         )
-    if not (nodes := lookups_in(likelihood)):
+    if not lookups_in(likelihood):
         return
     # At a start of zeros, a wrong entry could be multiplied away.
     jittered = theta + 1e-3 * (np.abs(theta) + 1e-3) * np.random.default_rng(0).uniform(
         size=len(theta)
     )
+    _refuse_strays_in_loops(problem, likelihood, jittered)
+    if not (nodes := _plain_lookups(likelihood)):
+        return
     found = likelihood.stray_indices(jittered, nodes).reshape(-1, len(nodes), 2)
     if len(where := np.argwhere(found[..., 0] >= 0)):
         row, which = where[0]
@@ -77,7 +82,31 @@ def refuse_by_trace(graph: Graph, by_row: tuple[Node, ...] | None, rows: int) ->
         )
 
 
-def lookups_in(likelihood: Likelihood) -> tuple[Node, ...]:
+def lookups_in(likelihood: Likelihood) -> bool:
+    """Whether the density indexes anything with what the data could put out of range."""
+    return bool(_plain_lookups(likelihood) or _twin(likelihood))
+
+
+def _twin(likelihood: Likelihood) -> Graph | None:
+    return twin_of(likelihood.plan.graph, tuple(node for node, _ in likelihood.plan.columns))
+
+
+def _refuse_strays_in_loops(problem: Problem, likelihood: Likelihood, theta: Floats) -> None:
+    if (graph := _twin(likelihood)) is None:
+        return
+    twin = Likelihood(
+        replace(likelihood.plan, graph=graph), likelihood.constants, likelihood.source
+    )
+    same = np.isclose(twin.values(theta), likelihood.values(theta), 1e-9, 1e-12, equal_nan=True)
+    if not same.all():
+        raise ModelError(
+            "The density uses an index that is out of range, inside a loop or a branch. Codes "
+            "must run from 0 to one less than the length.",
+            None if likelihood.plan.joint else problem.rows.table.position(np.flatnonzero(~same)),
+        )
+
+
+def _plain_lookups(likelihood: Likelihood) -> tuple[Node, ...]:
     plan = likelihood.plan
     varied = tuple(node for node, _ in (*plan.predictors, *plan.slots))
     return audit.lookups(plan.graph, tuple(node for node, _ in plan.columns), varied, plan.joint)

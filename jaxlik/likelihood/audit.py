@@ -1,6 +1,6 @@
 """Finds, in a traced density, the mistakes that JAX lets pass in silence."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -118,6 +118,30 @@ def _wraps_negative_index(graph: Graph, step: Step) -> bool:
     )
 
 
+def out_of_range(
+    name: str, params: Mapping[str, Any], table: Array, indices: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Which of the lookups of a `gather` or a `dynamic_slice` are, and their indices."""
+    axes = params["dimension_numbers"].start_index_map if name == "gather" else range(table.ndim)
+    starts = indices[0] if name == "gather" else jnp.stack(indices)
+    last = np.array([table.shape[axis] - params["slice_sizes"][axis] for axis in axes])
+    outside = (starts < 0) | (starts > jnp.broadcast_to(last, starts.shape))
+    return outside.any(axis=-1), jnp.where(outside, starts, 0).sum(axis=-1)
+
+
+def disturbed(result: Array, stray: Array) -> Array:
+    """The result of some lookups, with other values in place of the stray ones."""
+    aligned = result.shape[: stray.ndim] == stray.shape
+    where = (
+        stray.reshape(stray.shape + (1,) * (result.ndim - stray.ndim)) if aligned else stray.any()
+    )
+    if result.dtype == bool:
+        return result ^ where
+    return jnp.where(
+        where, result - 1 if result.dtype.kind in "iu" else result * 0.9 + 0.037, result
+    )
+
+
 def stray_index(graph: Graph, node: Node, known: Mapping[Node, Any]) -> tuple[Array, Array]:
     """Where a lookup is out of range and its result matters, and the index there."""
     step = graph.producer[node]
@@ -125,31 +149,11 @@ def stray_index(graph: Graph, node: Node, known: Mapping[Node, Any]) -> tuple[Ar
     if step.name == "select_n":
         stray, index = table, indices[0]
     else:
-        axes = (
-            step.params["dimension_numbers"].start_index_map
-            if step.name == "gather"
-            else range(table.ndim)
-        )
-        starts = indices[0] if step.name == "gather" else jnp.stack(indices)
-        last = np.array([table.shape[axis] - step.params["slice_sizes"][axis] for axis in axes])
-        outside = (starts < 0) | (starts > last)
-        stray, index = outside.any(axis=-1), jnp.where(outside, starts, 0).sum(axis=-1)
+        stray, index = out_of_range(step.name, step.params, table, indices)
     # An index behind a `where`, as at the last cut point of an ordinal model, does no harm.
-    where = (
-        stray.reshape(stray.shape + (1,) * (result.ndim - stray.ndim))
-        if result.shape[: stray.ndim] == stray.shape
-        else stray.any()
-    )
-    other = (
-        ~result
-        if result.dtype == bool
-        else result - 1
-        if result.dtype.kind == "i"
-        else result * 0.9 + 0.037
-    )
     (before,), (after,) = (
         graph.evaluate([graph.output], {**known, node: x})
-        for x in (result, jnp.where(where, other, result))
+        for x in (result, disturbed(result, stray))
     )
     stray = (stray & jnp.any(before != after)).reshape(-1)
     return jnp.where(stray.any(), stray.argmax(), -1), index.reshape(-1)[stray.argmax()]

@@ -107,6 +107,15 @@ class Graph:
         graph._key, graph._guarded = (self._key, "guarded"), True
         return graph
 
+    def with_steps(self, steps: list[Step], change: str) -> "Graph":
+        """A variant with the same nodes. Equal graphs with the same `change` must stay equal."""
+        graph = copy.copy(self)
+        graph.steps = steps
+        graph._key = self._key, change
+        for cached in "producer", "guarded":
+            graph.__dict__.pop(cached, None)
+        return graph
+
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
         """These nodes, and all that depend on them."""
         reached = set(sources)
