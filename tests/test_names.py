@@ -131,12 +131,16 @@ def test_columns_labelled_by_numbers(rng):
     fit = assert_least_squares("y ~ .", data, data[0], data[1], data[2])
     assert fit.labels == ["Intercept", "0", "1", "2", "sigma"]
     assert_least_squares("y ~ 1 + `0` + Q(2)", data, data[0], data[2])
+    with pytest.raises(jl.ModelError, match="name is a number, put it in `backticks`"):
+        jl.glm("y ~ 1 + 2").fit(data)
     with pytest.raises(jl.DataError, match="2 columns are named '1'"):
         jl.glm("y ~ .").fit(data.assign(**{"1": 0.0}))
     with pytest.raises(jl.ModelError, match="For that column, write '2'"):
         jl.glm("y ~ 1").fit(data, weights=2)
     labelled = data.assign(k=np.arange(50) % 2).rename(columns={"k": 3})
     assert len(jl.glm("y ~ `0` + `1` + `2`").fit_many(labelled, by=3)) == 2
+    fit = jl.glm("y ~ `0` + `1` + `2`").fit(labelled.assign(**{"4": np.arange(50) % 9}))
+    assert fit.with_cov(cluster=4).table().df.iloc[0] == 8
     counts = {"y": [1, 2, 3], "10": [4, 4, 4]}
     assert jl.glm("y ~ 1", "binomial", trials=10).fit(counts).params.Intercept == pytest.approx(
         np.log(6 / 24)

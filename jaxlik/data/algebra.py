@@ -67,8 +67,9 @@ def expansion(algebra: str) -> float:
             case "*":
                 count = math.prod(parts) + sum(parts)
             case "**" | "^":
-                power = getattr(node.args[1], "token", "")
-                exponent = float(power) if power.isdecimal() else math.inf
+                # formulaic refuses a power that is no number, and reads one from a sum of them.
+                power = getattr(node.args[1], "token", "inf")
+                exponent = float(power) if power.isdecimal() or power == "inf" else 1.0
                 # Past this power, two terms alone are too many.
                 count = max(parts[0] ** min(exponent, math.log2(2 * MOST_TERMS)), exponent)
             case _:

@@ -154,6 +154,8 @@ def parse(formula: str) -> Formula:
         parsed: Any = formulaic.Formula(algebra)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         reason = re.sub(r"v\d+", lambda v: factors.get(v[0], v[0]), str(error).splitlines()[0])
+        if re.search(r"(^|[+:*])\s*(?![01]\b)\d", masked(right)):
+            reason += " If a column's name is a number, put it in `backticks`."
         raise ModelError(f"Cannot read the formula {formula!r}: {reason}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ModelError(f"The formula {formula!r} has several parts; give each parameter its own.")

@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data.blocks import choose_geometry, load
+from jaxlik.data.origin import Origin
 from jaxlik.data.rows import Rows
 from jaxlik.data.source import Field
-from jaxlik.data.table import Origin, Table
+from jaxlik.data.table import Table
 from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.definition import latent_name
 from jaxlik.estimation.problem import Problem

@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxlik.data.arrow import PandasSchema
 from jaxlik.data.columns import Column, as_factor, dates_as_labels, read_column
-from jaxlik.data.table import Origin, Stream, Table, owned_table, piece_rows
+from jaxlik.data.origin import Origin
+from jaxlik.data.table import Stream, Table, owned_table, piece_rows
 from jaxlik.errors import DataError, Error, unknown
 
 try:
