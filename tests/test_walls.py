@@ -32,6 +32,13 @@ def test_a_wall_in_the_penalty(wall):
     assert not fit.converged
 
 
+def test_with_a_limit_on_the_steps_and_among_many_fits():
+    model = jl.Model(bowl, {"a": 0.1, "b": 0.1}, penalty=lambda p: 0 * jnp.sqrt(1 - p.a - p.b))
+    assert_allclose(model.fit(TARGET, max_iter=500).params, [0.75, 0.25], atol=1e-5)
+    fits = model.fit_many(each={"u": [[0.8], [0.2]], "v": [[0.6], [0.3]]})
+    assert_allclose(fits.params, [[0.6, 0.4], [0.2, 0.3]], atol=1e-5)
+
+
 def test_a_wall_in_a_branch_of_the_density():
     def density(p, d):
         return lax.cond(p.a + p.b <= 1, lambda: bowl(p, d), lambda: -jnp.inf)

@@ -26,7 +26,7 @@ from jaxlik.estimation.multistart import End, best_end, distinct_ends, starting_
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.repair import repaired
 from jaxlik.estimation.search import Options, Workload
-from jaxlik.estimation.second_looks import improved, with_sign_checked
+from jaxlik.estimation.second_looks import along_the_edge, improved, with_sign_checked
 from jaxlik.estimation.solve import solve
 from jaxlik.estimation.target import Target
 from jaxlik.lazy import pd
@@ -133,6 +133,8 @@ def fit(
         )
     if options.max_iter is None:
         estimate = improved(target, estimate, theta, solve_from)
+    elif estimate.status is Status.NONSMOOTH:  # it claims a maximum, and may only have jammed
+        estimate = along_the_edge(target, estimate, theta, solve_from)
     ends: tuple[End, ...] = (End(with_sign_checked(target, estimate, theta), theta),)
     if starts is SEARCH:
         points = starting_points(target, estimate, theta, _SEARCHED, seed)

@@ -31,9 +31,7 @@ def improved(
             and estimate.status is not Status.CONVERGED
         ):
             estimate = _shape_last(target, estimate, start, solve_from)
-    if estimate.status is not Status.CONVERGED and 1 < len(start) <= MOST_DENSE:
-        estimate = _along_the_edge(target, estimate, start, solve_from)
-    return estimate
+    return along_the_edge(target, estimate, start, solve_from)
 
 
 def _past_saturation(
@@ -69,13 +67,15 @@ def _shape_last(
     return other if other.status is Status.CONVERGED else estimate
 
 
-def _along_the_edge(
+def along_the_edge(
     target: Target,
     estimate: Estimate,
     start: Floats,
     solve_from: Callable[[Floats, Floats], Estimate],
 ) -> Estimate:
     """A climb jams at an edge that slants, as in a log-binomial model. A fading barrier slides."""
+    if estimate.status is Status.CONVERGED or not 1 < len(start) <= MOST_DENSE:
+        return estimate
     jammed = estimate.cause is Cause.EDGE or estimate.status is Status.STALLED
     barriers = []
     if target.penalty and (jammed or estimate.bounded):  # its wall may be a large finite number

@@ -8,7 +8,7 @@ they close over. Any other makes the jaxpr *opaque*. This module alone reads JAX
 import enum
 from collections.abc import Hashable
 from functools import partial
-from types import CellType, CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType
 from typing import Any
 
 import jax
@@ -18,13 +18,12 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.extend.linear_util import WrappedFun
 from jax.sharding import Mesh
 
-from jaxlik.likelihood.ownership import is_primitive_of_jax, is_settled, is_settled_type
+from jaxlik.likelihood.ownership import closure_of, is_primitive_of_jax, is_settled, is_settled_type
 
 _ATOMS = (type(None), bool, int, str, bytes, range, enum.Enum, np.dtype, type, CodeType, Mesh)
 _UNREADABLE = "unreadable"
 # What JAX's wrappers of a rule remember between calls. It does not change what the rule does.
 _BOOKKEEPING = ("cells", "sentinel", "out_store")
-_DEEPEST = 6  # a function that closes over itself has no bottom
 
 
 class TracedRule:
@@ -132,8 +131,8 @@ def _parts(value: Any) -> list[Any] | None:
 
 def plain_rule_of(thunk: WrappedFun) -> Hashable:
     """The user's rule and the form of its arguments, if JAX has done no more than flatten those."""
-    tracer = _closure_of(thunk.f).get("fn") if isinstance(thunk.f, FunctionType) else None
-    rule = _closure_of(tracer).get("jvp") if tracer else None
+    tracer = closure_of(thunk.f).get("fn") if isinstance(thunk.f, FunctionType) else None
+    rule = closure_of(tracer).get("jvp") if tracer else None
     if rule is None or len(rule.transforms) != 1:
         return None
     ((_, arguments),) = rule.transforms
@@ -143,15 +142,10 @@ def plain_rule_of(thunk: WrappedFun) -> Hashable:
 def _function_parts(function: FunctionType) -> list[Any]:
     enclosed = [
         value
-        for name, value in _closure_of(function).items()
+        for name, value in closure_of(function).items()
         if name not in _BOOKKEEPING and not isinstance(value, jax.core.Trace)
     ]
     return [function.__code__, enclosed, function.__defaults__, function.__kwdefaults__]
-
-
-def _closure_of(function: FunctionType) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
 
 
 def _type(var: Any) -> Hashable:
@@ -165,16 +159,3 @@ def _on_host(array: Any) -> np.ndarray:
 
 def same_array(first: Any, second: Any) -> bool:
     return np.array_equal(_on_host(first), _on_host(second), equal_nan=True)
-
-
-def route_of(function: Any, depth: int = 0) -> Hashable:
-    """Which code a function runs, whatever numbers it holds. A re-created lambda's is the same."""
-    if not isinstance(function, FunctionType | partial | MethodType) or depth > _DEEPEST:
-        return id(type(function)), id(function)
-    if isinstance(function, FunctionType):
-        code = function.__code__
-        named = [function.__globals__.get(name) for name in code.co_names]
-        inner = [route_of(f, depth + 1) for f in _closure_of(function).values() if callable(f)]
-        return code, *inner, *(getattr(f, "__code__", id(f)) for f in named if callable(f))
-    wrapped = function.func if isinstance(function, partial) else function.__func__
-    return route_of(wrapped, depth + 1)

@@ -6,9 +6,10 @@ labels: `jax.vmap(f)` and `functools.wraps` hand them on, and anyone may choose 
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from types import CodeType, FrameType
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import fields, is_dataclass
+from functools import lru_cache, partial
+from types import CellType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from jax.extend.core import Primitive
@@ -41,6 +42,37 @@ def is_primitive_of_jax(primitive: Primitive) -> bool:
     """Any other has derivative and batching rules that a trace does not show."""
     modules = [m for name, m in sys.modules.copy().items() if name.partition(".")[0] == "jax"]
     return any(value is primitive for module in modules for value in vars(module).copy().values())
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+
+
+def route_of(function: Any) -> Hashable:
+    """Which code a function leads to, whatever numbers it holds. A re-created lambda's is equal."""
+    route: list[Any] = []
+    pending, seen = [function], set()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, FunctionType):
+            named = map(value.__globals__.get, value.__code__.co_names)
+            route += [
+                value.__code__,
+                *(getattr(f, "__code__", id(f)) for f in named if callable(f)),
+            ]
+            pending += closure_of(value).values()
+        elif isinstance(value, partial):
+            pending += [value.func, *value.args]
+        elif isinstance(value, MethodType):
+            pending.append(value.__func__)
+        elif is_dataclass(value) and is_settled_type(type(value)):  # such as a model's definition
+            pending += [getattr(value, field.name) for field in fields(value)]
+        elif callable(value):
+            route.append(id(value))
+    return tuple(route)
 
 
 def counting_other_calls(work: Callable[[], Any]) -> tuple[Any, Counter[CodeType]]:

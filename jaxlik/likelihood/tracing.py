@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxlik.likelihood.fingerprint import Fingerprint, route_of
+from jaxlik.likelihood.fingerprint import Fingerprint
 from jaxlik.likelihood.graph import Graph
-from jaxlik.likelihood.ownership import counting_other_calls
+from jaxlik.likelihood.ownership import counting_other_calls, route_of
 from jaxlik.likelihood.rules import with_traced_rules
 from jaxlik.rewriting import copy_of, detached
 from jaxlik.settings import require_jax
