@@ -25,7 +25,7 @@ def refuse_leakage(definition: Definition, parsed: Mapping[str, Formula], table:
     offsets += [offset for formula in parsed.values() for offset in formula.offsets]
     keys = definition.latent.keys if definition.latent else ()
     reads = {e: set(columns_read(e, table)) for e in (*factors, *offsets, *keys) if e is not None}
-    for outcome in regression.outcomes:
+    for outcome in regression.outcomes if reads else ():
         # Some of its columns do not give it away: a change may be regressed on its baseline.
         names = set(columns_read(outcome, table))
         suspects = [e for e, own in reads.items() if own & names]
