@@ -147,6 +147,7 @@ class Stacks:
     own: Mapping[str, Numbers]  # members by rows. Text is codes into `texts`.
     texts: Mapping[str, Factor]
     marks: Mapping[str, Numbers]  # a checksum for each member of a borrowed array; 0 until read
+    numbers: frozenset[str]  # given as one number for each fit, or one for all
     reserved: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -171,8 +172,8 @@ class Stacks:
 
     def table(self, ids: Indices, in_order: bool = True) -> Table:
         index = self.shared.origin.index if len(ids) == 1 and self.shared.names else None
-        origin = Origin([*self.own, *self.shared.names], partial(self._column, ids), index)
-        return Table(origin)
+        names = [*self.own, *self.shared.names]
+        return Table(Origin(names, partial(self._column, ids), index, numbers=self.numbers))
 
     def owners(self, ids: Indices, positions: Indices) -> Indices:
         return ids[positions // self.sizes[0]]
@@ -225,8 +226,10 @@ def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
         else [array.shape[1] for array in arrays.values() if array.ndim > 1]
     )
     (count,), rows = counts, lengths[0] if lengths else 1
+    numbers = set(filter(shared.is_number, others))
     for name, array in arrays.items():
         if array.ndim == 1:  # one number for each fit
+            numbers.add(name)
             arrays[name] = np.broadcast_to(array[:, None], (count, rows))
         elif array.shape[1] != rows:
             hint = " Is it transposed?" * (len(array) == rows)
@@ -243,6 +246,7 @@ def stacks(shared: Table, each: Mapping[str, Any], count: int | None) -> Stacks:
         arrays,
         texts,
         {name: np.zeros(count, np.uint64) for name in borrowed},
+        frozenset(numbers),
     )
 
 
