@@ -21,5 +21,5 @@ nav:
   - index.md
   - Models: [models.md, data.md, families.md, censoring.md, random-effects.md, series.md, incomplete.md]
   - Results: [verdicts.md, inference.md, predictions.md, resampling.md, posterior.md, saving.md]
-  - At scale: [many.md, scale.md, performance.md]
+  - At scale: [many.md, scale.md, runtime.md, performance.md]
   - Reference: [examples.md, coming-from.md, api.md, architecture.md]
