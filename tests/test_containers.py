@@ -10,8 +10,7 @@ from numpy.testing import assert_allclose
 from oracles import least_squares, with_ones
 
 import jaxlik as jl
-from jaxlik.data import origin, snapshots
-from jaxlik.streaming import distinct
+from jaxlik.data import distinct, origin, snapshots
 
 DOSES = ["low", "mid", "high"]
 

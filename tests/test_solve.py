@@ -33,6 +33,13 @@ def test_derivatives_in_the_data_are_those_of_least_squares(line):
     assert_allclose(np.asarray(model.solve(line).se), least_squares(with_ones(x), y)[1])
 
 
+def test_a_linear_models_errors_are_those_of_least_squares(line):
+    counts = 1 + np.arange(80) % 3
+    rows = line.loc[line.index.repeat(counts)]
+    errors = least_squares(with_ones(rows.x), rows.y)[1] * np.sqrt(len(rows) / (len(rows) - 2))
+    assert_allclose(np.asarray(jl.glm("y ~ x").solve(line, weights=counts).se), errors)
+
+
 def test_derivatives_in_a_penalty_that_is_closed_over(rng):
     x, y = rng.normal(size=(30, 6)), rng.normal(size=30)
 

@@ -36,6 +36,11 @@ class Rows:
         """Those of the user's columns, which settle what the model's expressions mean."""
         return self.table.origin.names
 
+    @property
+    def counts(self) -> Floats:
+        """How often each row occurred."""
+        return np.ones(len(self.table)) if self.weights is None or self.sampling else self.weights
+
 
 class NoRows(DataError):
     """No row is left to fit."""

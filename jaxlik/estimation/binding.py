@@ -1,16 +1,18 @@
 """Reads data for a model: from a definition and whatever the user passed, to a `Problem`."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxlik.arrays import Floats
 from jaxlik.data import formula as formulas
+from jaxlik.data import learning
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design, Storage, build_design, columns_of, total_offset
-from jaxlik.data.expressions import columns_read
+from jaxlik.data.expressions import columns_read, is_column
 from jaxlik.data.formula import Formula
 from jaxlik.data.names import as_expression
 from jaxlik.data.responses import event_indicator, require
@@ -184,6 +186,14 @@ def assemble(
     # Without a penalty, a large design with a column for every row can only be a mistake.
     room = most if definition.penalty or learned else min(most, max(len(table) - 1, MOST_DENSE))
     designs = build_designs(definition, parsed, table, room, learned)
+    if rows.weights is not None and not rows.sampling:
+        counted = {
+            design.formula: _learned_from_counts(design, rows)
+            for design, _ in designs.values()
+            if design.state and design.formula not in learned
+        }
+        if counted:
+            designs = build_designs(definition, parsed, table, room, learned | counted)
     layout = lay_out(definition, designs, {n: f.values for n, f in columns.items()}, rows.weights)
     if layout.size > most:
         raise ModelError(
@@ -197,6 +207,14 @@ def assemble(
     source = load(wiring.fields, geometry, len(table), devices)
     by_name = {name: design for name, (design, _) in designs.items()}
     return Problem(definition, layout, by_name, rows, (*notes, *rows.notes), wiring, source)
+
+
+def _learned_from_counts(design: Design, rows: Rows) -> Design:
+    """With the knots and centres of a table in which each row is repeated by its weight."""
+    factors = [factor for term in design.formula.terms for factor in term.factors]
+    computed = [factor for factor in factors if not is_column(factor, rows.table)]
+    state = learning.settled(computed, design.state, rows.table, lambda work: work(rows), rows.nobs)
+    return replace(design, state=state)
 
 
 def rebind(problem: Problem, rows: Rows) -> Problem:

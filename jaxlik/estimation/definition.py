@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from jaxlik.arrays import Floats, Indices, Mask
+from jaxlik.data.design import Design
 from jaxlik.data.names import Private
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
@@ -14,6 +15,8 @@ from jaxlik.parameters.specs import Spec
 RowFunction = Callable[[Any, Any], Any]
 # In the `d` of a regression. `event=` becomes a stop: the response if censored, or else infinity.
 TRIALS, ENTRY, LOWER, UPPER, STOP = "(trials)", "(entry)", "(lower)", "(upper)", "(event)"
+# Their likelihood ratio is a function of an F statistic: exactly so, or nearly for the gamma.
+_F_FAMILIES = (("normal",), ("gamma",), ("inverse_gaussian",))
 
 
 AT = Private("(at)")  # the column that holds the value, or the probability, at which to predict
@@ -215,6 +218,17 @@ class Definition:
     @property
     def unimodal(self) -> bool:
         return bool(self.regression and self.regression.unimodal)
+
+    def single_scale(self, designs: Mapping[str, Design]) -> str | None:
+        """The scale's name, in an uncensored regression whose errors take the factor n/(n-k)."""
+        regression = self.regression
+        if not regression or regression.law.recipe not in _F_FAMILIES:
+            return None
+        if regression.censoring or self.latent or not regression.law.dispersion:
+            return None
+        name = regression.law.dispersion[0]
+        varies = name in designs and designs[name].names != ("Intercept",)
+        return None if varies else name
 
     def require(self, purpose: str, *options: str) -> Any:
         """The first of these options, if the model has them all."""

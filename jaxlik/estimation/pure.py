@@ -98,6 +98,7 @@ def solve(
     firth = data.definition.regression and data.definition.regression.firth
     basis = inverse_root(-jax.jacfwd(jax.grad(loglik) if firth else score)(theta))
     squares = jnp.sum((jax.jacfwd(entries)(theta) @ basis) ** 2, axis=1)
+    squares *= _inflation(data)
     errors = jnp.where(layout.estimated, jnp.sqrt(jnp.where(layout.estimated, squares, 1.0)), 0.0)
     return Solved(
         TracedValues(layout, entries(theta)),
@@ -105,6 +106,15 @@ def solve(
         loglik(theta),
         converged,
     )
+
+
+def _inflation(data: TracedData) -> Numbers:
+    """The n/(n-k) that a fit's covariance has by default."""
+    if not data.definition.single_scale(data.designs):
+        return 1.0
+    nobs = data.rows if data.weights is None else data.weights.sum()
+    spare = nobs - len(data.designs["mu"].names)
+    return nobs / jnp.where(spare > 0, spare, jnp.nan)
 
 
 def _is_regular(score: Function, theta: Array, limited: Mask) -> Array:

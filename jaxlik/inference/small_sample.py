@@ -13,21 +13,9 @@ from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.inference.intervals import critical_value
 
-# Their likelihood ratio is a function of an F statistic: exactly so, or nearly for the gamma.
-_F_FAMILIES = (("normal",), ("gamma",), ("inverse_gaussian",))
-
 
 def single_scale(problem: Problem) -> str | None:
-    """The name of the scale, in an uncensored regression of those families that has just one."""
-    definition = problem.definition
-    regression = definition.regression
-    if not regression or regression.law.recipe not in _F_FAMILIES:
-        return None
-    if regression.censoring or definition.latent or not regression.law.dispersion:
-        return None
-    name = regression.law.dispersion[0]
-    varies = name in problem.designs and problem.designs[name].names != ("Intercept",)
-    return None if varies else name
+    return problem.definition.single_scale(problem.designs)
 
 
 def coefficient_count(problem: Problem) -> int:

@@ -133,6 +133,8 @@ def _coded_on_one(
         except Error:  # it is usable only among others, as with a constant column
             return None
     learned = [e for d in cohort.template.designs.values() for e in (*d.factors, *d.state)]
+    if weights and any(design.state for design in cohort.template.designs.values()):
+        learned.append(weights.expression)
     pooled = cohort.is_own(*learned) or members.texts or cohort.template.definition.levels
     return None if pooled else cohort
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxlik.arrays import Numbers
+from jaxlik.data import learning
 from jaxlik.data.blocks import choose_geometry, piece
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import Design
@@ -44,7 +45,6 @@ from jaxlik.estimation.discovery import discover
 from jaxlik.estimation.problem import Problem, lasting_notes
 from jaxlik.estimation.search import MOST_PARAMETERS
 from jaxlik.likelihood.wiring import wire_fields
-from jaxlik.streaming import knots
 from jaxlik.streaming.passes import Passes, added, renumbered
 from jaxlik.streaming.processes import from_all
 from jaxlik.streaming.survey import Survey, survey
@@ -287,7 +287,10 @@ def bind_stream(
     ] * (found.read > found.count)
     if len(table) < found.count and not like:
         computed = [e for e in expressions if not is_column(e, table)]
-        learned = knots.settled(computed, learned, table, passes, found.count)
+        nobs = found.count if sample.rows.sampling else int(found.weight)
+        learned = learning.settled(
+            computed, learned, table, lambda work: passes.total(lambda rows, _: work(rows)), nobs
+        )
     return _streamed(
         sample, _Rows(passes, found, weights, devices, resident, learned, tuple(notes))
     )

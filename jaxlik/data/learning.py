@@ -1,4 +1,7 @@
-"""Makes what a transform learned from a sample into what it would learn from all the rows."""
+"""Makes what a transform learned from some rows into what it would learn from all of them.
+
+All the rows are those of a stream, or those that a table's frequency weights stand for.
+"""
 
 import ast
 import inspect
@@ -9,17 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Mask
+from jaxlik.data.distinct import Passing, Summary, distinct_quantiles
 from jaxlik.data.expressions import evaluate
 from jaxlik.data.names import Code, name_or_code
 from jaxlik.data.rows import Rows
 from jaxlik.data.syntax import called, parse_expression
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError
-from jaxlik.streaming.distinct import Passing, distinct_quantiles
-from jaxlik.streaming.passes import Passes
 
 State = dict[str, Any]
+Total = Callable[[Callable[[Rows], list[Any]]], list[Any]]  # adds some work over the pieces
+_WIDENING = 8  # of a bracket that missed its quantile, as it can when the weights are uneven
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class _Sampled:
     state: State
     values: Floats  # of its argument
     given: dict[str, ast.expr]  # its arguments, by name
-    rows: int  # of the whole stream
+    rows: int  # in all, each as often as it occurred
 
     def has(self, name: str, value: Any) -> bool:
         return isinstance(node := self.given.get(name), ast.Constant) and node.value == value
@@ -55,7 +59,7 @@ def _scale(sampled: _Sampled) -> Passing[State]:
     centred = np.allclose(centre, sample.mean(axis=0), 1e-13, 0) and state["center"] is not None
     spread = np.sqrt(((sample - centre) ** 2).sum(axis=0) / (len(sample) - state["ddof"]))
     scaled = state["scale"] is not None and np.allclose(state["scale"], spread, 1e-13, 0)
-    gaps, squares = yield lambda x: [(x - centre).sum(axis=0), ((x - centre) ** 2).sum(axis=0)]
+    gaps, squares = yield lambda x, counts: [counts @ (x - centre), counts @ (x - centre) ** 2]
     shift = gaps / sampled.rows if centred else 0.0
     learned = {"center": centre + shift} if centred else {}
     if scaled:
@@ -70,10 +74,10 @@ def _poly(sampled: _Sampled) -> Passing[State]:
     degree = len(sampled.state["alpha"])
     centre = sampled.state["alpha"][0]
 
-    def moments(x: Floats) -> list[Any]:
+    def moments(x: Floats, counts: Floats) -> list[Any]:
         constant = np.full(len(x), len(sampled.values) ** -0.5)
         basis = np.column_stack([constant, np.asarray(poly(x, degree, _state=sampled.state))])
-        return [basis.T @ basis, basis.T * (x - centre) @ basis]
+        return [basis.T * counts @ basis, basis.T * (counts * (x - centre)) @ basis]
 
     products, weighted = yield moments
     inverse = np.linalg.inv(np.linalg.cholesky(products))
@@ -86,41 +90,63 @@ def _poly(sampled: _Sampled) -> Passing[State]:
 
 
 def _b_spline(sampled: _Sampled) -> Passing[State]:
-    """Each quantile lies in a narrow bracket around the sample's, whose values are all kept."""
     low, high = sampled.bounds
     # formulaic places these knots among all the values, unless those outside are set aside.
     if sampled.has("extrapolation", "extend"):
         low, high = -np.inf, np.inf
-    sample = np.sort(sampled.values[(low <= sampled.values) & (sampled.values <= high)])
     knots = np.array(sampled.state["knots"])
     repeats = min((knots == knots[0]).sum(), (knots == knots[-1]).sum())
     inner = knots[repeats:-repeats].tolist()
-    chances = np.linspace(0, 1, len(inner) + 2)[1:-1] if "df" in sampled.given else np.zeros(0)
-    margins = chances[:, None] + np.array([-3, 3]) / np.sqrt(len(sample))  # six standard errors
-    brackets = np.where(
-        np.abs(margins - 0.5) < 0.5,
-        sample[(margins.clip(0, 1) * (len(sample) - 1)).astype(int)],
-        [-np.inf, np.inf],
-    )
-
-    def summary(x: Floats) -> list[Any]:
-        x = x[(low <= x) & (x <= high)]
-        inside = [[np.unique(x[(a <= x) & (x <= b)], return_counts=True)] for a, b in brackets]
-        below = np.array([(x < a).sum() for a, _ in brackets])
-        return [len(x), [x.min(initial=np.inf)], [x.max(initial=-np.inf)], below, *inside]
-
-    count, least, greatest, below, *inside = yield summary
-    ranks = chances * (count - 1)
-    for k, (rank, before, parts) in enumerate(zip(ranks, below, inside, strict=True)):
-        values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
-        order = np.argsort(values)
-        wanted = np.floor(rank) + np.arange(2) - before
-        places = np.searchsorted(np.cumsum(counts[order]), wanted, "right")
-        pair = values[order][places.clip(max=len(order) - 1)]
-        inner[k] = float(pair[0] + rank % 1 * (pair[1] - pair[0]))
-    first, last = sampled.ends(min(least), max(greatest))
+    chances = np.linspace(0, 1, len(inner) + 2 if "df" in sampled.given else 2)
+    least, *found, greatest = yield from _quantiles(sampled.values, chances, low, high)
+    inner = found or inner
+    first, last = sampled.ends(least, greatest)
     padded = [first] * repeats + inner + [last] * repeats
     return {"lower_bound": first, "upper_bound": last, "knots": padded}
+
+
+def _quantiles(sample: Floats, chances: Floats, low: float, high: float) -> Passing[list[float]]:
+    """Of the values from `low` to `high`, interpolated as by `np.quantile`.
+
+    Each lies in a narrow bracket around the sample's, whose values are all kept.
+    """
+    sample = np.sort(sample[(low <= sample) & (sample <= high)])
+    margin = 3 / np.sqrt(len(sample))  # six standard errors
+    while True:
+        ends = chances[:, None] + [-margin, margin]
+        picks = sample[(ends.clip(0, 1) * (len(sample) - 1)).astype(int)]
+        brackets = np.where(np.abs(ends - 0.5) < 0.5, picks, [-np.inf, np.inf])
+        count, below, *inside = yield _bracketed(brackets, low, high)
+        ranks = chances * (count - 1)
+        found = list(map(_at_rank, ranks, below, inside))
+        if not np.isnan(found).any():
+            return found
+        margin *= _WIDENING
+
+
+def _bracketed(brackets: Floats, low: float, high: float) -> Summary:
+    def tally(x: Floats, counts: Floats, kept: Mask) -> list[tuple[Floats, Any]]:
+        values, which = np.unique(x[kept], return_inverse=True)
+        return [(values, np.bincount(which, counts[kept]))]
+
+    def summary(x: Floats, counts: Floats) -> list[Any]:
+        kept = (low <= x) & (x <= high)
+        x, counts = x[kept], counts[kept]
+        below = np.array([counts[x < a].sum() for a, _ in brackets])
+        return [counts.sum(), below, *(tally(x, counts, (a <= x) & (x <= b)) for a, b in brackets)]
+
+    return summary
+
+
+def _at_rank(rank: float, below: float, parts: list[tuple[Floats, Floats]]) -> float:
+    """From a bracket's values and their counts. NaN if the rank is outside it."""
+    values, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
+    wanted = np.array([np.floor(rank), np.ceil(rank)]) - below
+    if wanted[0] < 0 or wanted[1] >= counts.sum():
+        return np.nan
+    order = np.argsort(values)
+    before, after = values[order][np.searchsorted(np.cumsum(counts[order]), wanted, "right")]
+    return float(before + rank % 1 * (after - before))
 
 
 def _cubic_spline(sampled: _Sampled) -> Passing[State]:
@@ -134,7 +160,7 @@ def _cubic_spline(sampled: _Sampled) -> Passing[State]:
             chances, *sampled.bounds, sampled.rows
         )
     else:
-        lows, highs = yield lambda x: [[x.min()], [x.max()]]
+        lows, highs = yield lambda x, _: [[x.min()], [x.max()]]
         least, greatest = min(lows), max(highs)
     first, last = sampled.ends(least, greatest)
     knots = [first, *map(float, inner), last]
@@ -143,9 +169,9 @@ def _cubic_spline(sampled: _Sampled) -> Passing[State]:
         free = sampled.state | learned | {"constraints": None}  # it says whether it is cyclic
         beyond = "clip" if sampled.has("extrapolation", "clip") else "extend"
 
-        def sums(x: Floats) -> list[Any]:
+        def sums(x: Floats, counts: Floats) -> list[Any]:
             columns = natural_cubic_spline(x, extrapolation=beyond, _state=free)
-            return [np.array([column.sum() for column in columns.values()])]
+            return [np.array([counts @ column for column in columns.values()])]
 
         learned["constraints"] = (yield sums)[0][None] / sampled.rows
     return learned
@@ -174,29 +200,32 @@ def _rule(key: str, call: ast.Call, state: State, sample: Table, rows: int) -> P
     del state[key]
     evaluate(Code(key), sample, state)
     if any(isinstance(own, dict) and isinstance(name, int) for name, own in state[key].items()):
-        raise DataError(f"On a stream, {key} cannot be learned. Compute its argument beforehand.")
+        raise DataError(f"With a stream or weights, compute the argument of {key} beforehand.")
     return _RULES[function](_Sampled(state[key], _argument(call, sample, state), given, rows))
 
 
 def settled(
-    expressions: Iterable[str], learned: State, sample: Table, passes: Passes, rows: int
+    expressions: Iterable[str], learned: State, sample: Table, total: Total, rows: int
 ) -> State:
     """The state for all the `rows`. Transforms share a pass, unless one is inside another."""
     calls = {key: call for e in expressions for key, call in parse_expression(e).learners.items()}
     state = dict(learned)
     left = {key for key in calls if learned[key]}
 
-    def summaries(questions: dict[str, Any], piece: Rows, _: int) -> list[Any]:
-        return [tuple(ask(_argument(calls[k], piece.table, state))) for k, ask in questions.items()]
+    def summaries(questions: dict[str, Summary], piece: Rows) -> list[Any]:
+        return [
+            tuple(ask(_argument(calls[key], piece.table, state), piece.counts))
+            for key, ask in questions.items()
+        ]
 
     while ready := sorted(key for key in left if not any(k in key for k in left - {key})):
         rules = {key: _rule(key, calls[key], state, sample, rows) for key in ready}
         questions = {key: next(rule) for key, rule in rules.items()}
         while questions:
-            totals = passes.total(partial(summaries, dict(questions)))
-            for key, total in zip(list(questions), totals, strict=True):
+            totals = total(partial(summaries, dict(questions)))
+            for key, answer in zip(list(questions), totals, strict=True):
                 try:
-                    questions[key] = rules[key].send(total)
+                    questions[key] = rules[key].send(answer)
                 except StopIteration as finished:
                     state[key] = state[key] | finished.value
                     del questions[key]

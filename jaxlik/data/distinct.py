@@ -12,8 +12,9 @@ from jaxlik.arrays import Floats
 from jaxlik.data.plain import exchanged
 
 Result = TypeVar("Result")
-# For each pass, it yields what to add up over the pieces of a column, and is sent the totals.
-Passing: TypeAlias = Generator[Callable[[Floats], list[Any]], Any, Result]
+# What to add up over the pieces of a column, from their values and how often each occurred.
+Summary: TypeAlias = Callable[[Floats, Floats], list[Any]]
+Passing: TypeAlias = Generator[Summary, Any, Result]  # it yields one a pass, and is sent the totals
 
 _LEAST_HELD = 2**23  # distinct values in one pass: 64 MB
 _MOST_PASSES = 16  # a longer stream holds more at once, so that its time stays linear
@@ -42,8 +43,8 @@ def distinct_quantiles(chances: Floats, low: float, high: float, rows: int) -> P
     """Of those from `low` to `high`, interpolated as by `np.quantile`."""
     room = _SPACING * -(-max(_LEAST_HELD, rows // _MOST_PASSES) // _SPACING)
 
-    def least(start: float) -> Callable[[Floats], list[Any]]:
-        return lambda x: [_Least([np.unique(x[(start <= x) & (x <= high)])], room)]
+    def least(start: float) -> Summary:
+        return lambda x, _: [_Least([np.unique(x[(start <= x) & (x <= high)])], room)]
 
     values = (yield least(low))[0].merged()
     if len(values) < room:
@@ -60,7 +61,7 @@ def distinct_quantiles(chances: Floats, low: float, high: float, rows: int) -> P
     ranks = chances * (count - 1)
     before = (ranks // _SPACING).astype(int)
     landmarks.append(high)
-    near = yield lambda x: [
+    near = yield lambda x, _: [
         _Least([np.unique(x[(landmarks[k] <= x) & (x <= landmarks[k + 1])])], room) for k in before
     ]
     runs = [each.merged() for each in near]
