@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -168,25 +168,6 @@ def _operand(column: Column, as_it_is: bool, booleans: bool) -> Any:
     if not as_it_is and not (booleans and column.dtype.kind == "b"):
         column = np.asarray(column, np.float64)
     return pd.Series(column, copy=False) if column.ndim == 1 else column
-
-
-def refuse_reading_other_rows(
-    expression: str, table: Table, state: Mapping[str, Any], doubt: str
-) -> None:
-    """A lag or a rank shows itself when some of the rows, in another order, give other values."""
-    if is_column(expression, table) or len(table) < 4:
-        return
-    table = table.take(np.arange(min(len(table), 1000)))
-    picks = np.random.default_rng(0).permutation(len(table))[: len(table) * 3 // 4]
-    whole, part = (evaluate(expression, t, dict(state)).values for t in (table, table.take(picks)))
-    if isinstance(whole, Factor):
-        same = pd.Index(whole.levels)[whole.codes[picks]].equals(pd.Index(part.levels)[part.codes])
-    else:
-        same = np.allclose(whole[picks], part, 1e-9, 1e-300, equal_nan=True)
-    if not same:
-        raise ModelError(
-            f"{expression!r} reads other rows than its own, {doubt}. Compute it beforehand."
-        )
 
 
 def row_numbers(what: str, expression: str, table: Table) -> Floats:

@@ -24,9 +24,6 @@ from jaxlik.errors import ModelError
 
 _DEEPEST = 200  # Python reads no more brackets inside one another
 _LONE_DOT = re.compile(rf"(?<![.)\]])(?<!{LETTER})\.(?!{LETTER}|\.)")
-_STATISTIC = re.compile(
-    r"\b(nan)?(mean|average|median|std|var|sum|min|max|ptp|quantile|percentile|rank|cumsum|len)\("
-)
 
 
 @exchanged
@@ -78,8 +75,19 @@ def _meaning(factor: str) -> str:
 
 def split(formula: str) -> tuple[str, str]:
     """The text on each side of the tilde. The left is empty if there is no response."""
-    tilde = masked(formula).find("~")
+    tilde = _tilde(masked(formula))
     return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
+
+
+def _tilde(syntax: str) -> int:
+    """Its position, or -1. One inside brackets is Python's, as in I(~censored)."""
+    depth = 0
+    for match in re.finditer(r"[~()\[\]{}]", syntax):
+        if match[0] != "~":
+            depth += 1 if match[0] in "([{" else -1
+        elif depth <= 0:
+            return match.start()
+    return -1
 
 
 def response_of(formula: str) -> str:
@@ -207,27 +215,6 @@ def _told_apart(products: Sequence[tuple[str, ...]]) -> tuple[Term, ...]:
         own = tuple(labels.get(f, f) if isinstance(f, Name) else f for f in product)
         terms.append(Term(own, frozenset(f for f in own if isinstance(f, Name))))
     return tuple(terms)
-
-
-def refuse_column_statistics(formula: Formula) -> None:
-    """On other rows, a mean or a rank would be another one, and the coefficients wrong for it."""
-    for term in formula.terms:
-        for factor in set(term.factors) - term.quoted:
-            if _STATISTIC.search(masked(factor)):
-                raise ModelError(
-                    f"{factor!r} depends on the whole column, so it changes with the data. Use "
-                    "center(x) or scale(x), which remember their values, or make it a column."
-                )
-
-
-def refuse_statistics_across_fits(
-    expression: str, doubt: str = "could be one fit's or all of theirs"
-) -> None:
-    text = masked(expression)
-    if _STATISTIC.search(text) or re.search(r"\b(scale|center|standardize)\(", text):
-        raise ModelError(
-            f"{expression!r} depends on a whole column, which {doubt}. Compute it beforehand."
-        )
 
 
 def _outside_calls(text: str) -> str:

@@ -10,9 +10,13 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, is_column, row_numbers
-from jaxlik.data.formula import refuse_column_statistics, refuse_statistics_across_fits
-from jaxlik.data.rows import Rows
+from jaxlik.data.expressions import columns_read, row_numbers
+from jaxlik.data.locality import (
+    NEW_ROWS,
+    refuse_reading_other_rows,
+    refuse_terms_reading_other_rows,
+)
+from jaxlik.data.rows import Absent, Rows
 from jaxlik.data.source import Field
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError
@@ -86,6 +90,13 @@ class Attachment:
     def on(self, table: Table, weights: Floats | None = None) -> Likelihood:
         return self.loaded(table, weights).over_rows("The function", self.function)
 
+    def _refuse_reading_other_rows(self, new: Table) -> None:
+        """The fitted rows show it best, but a loaded fit has none."""
+        fitted = self.problem.held.rows.table
+        table = new if isinstance(fitted, Absent) else fitted
+        for name in self.predictors:
+            require_predictor_by_row(self.problem, name, table)
+
     def loaded(self, table: Table, weights: Floats | None = None) -> Problem:
         """The problem with this table's rows, as far as the function reads them."""
         problem, derived = self.problem, self.derived
@@ -97,11 +108,8 @@ class Attachment:
         )
         columns |= {name: Field(row_numbers("The column", e, table)) for name, e in derived.items()}
         parsed = {name: learned[name].formula for name in self.predictors}
-        for name, formula in parsed.items() if is_new else ():
-            refuse_column_statistics(formula)
-            for offset in offsets_of(definition, name, formula):
-                if not is_column(offset, table):
-                    refuse_statistics_across_fits(offset, "would be another for new rows")
+        if is_new:
+            self._refuse_reading_other_rows(table)
         designs = build_designs(
             definition, parsed, table, MOST_PARAMETERS, {d.formula: d for d in learned.values()}
         )
@@ -118,6 +126,14 @@ class Attachment:
         geometry = choose_geometry(wiring.fields, len(table), 0, whole=definition.joint)
         source = load(wiring.fields, geometry, len(table))
         return replace(problem, rows=Rows(table, weights), wiring=wiring, source=source)
+
+
+def require_predictor_by_row(problem: Problem, name: str, table: Table) -> None:
+    """Only then do its fitted coefficients mean the same on other rows."""
+    design = problem.designs[name]
+    refuse_terms_reading_other_rows(design, table, NEW_ROWS)
+    offsets = offsets_of(problem.definition, name, design.formula)
+    refuse_reading_other_rows(offsets, table, NEW_ROWS)
 
 
 def attach(problem: Problem, function: RowFunction, table: Table) -> Attachment:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxlik.arrays import Mask
-from jaxlik.data.columns import Column, Factor
+from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import columns_read, evaluate
 from jaxlik.data.formula import Formula
+from jaxlik.data.locality import differ
 from jaxlik.data.table import Table
 from jaxlik.errors import ModelError
 from jaxlik.estimation.definition import Definition
@@ -45,7 +46,7 @@ def _is_harmless(definition: Definition, expression: str, names: set[str], table
     values = evaluate(expression, table, state).values
 
     def changed(other: Table) -> Mask:
-        return _differ(values, evaluate(expression, other, state).values)
+        return differ(values, evaluate(expression, other, state).values)
 
     def is_lag(name: str) -> bool:
         """An extreme row is given the opposite extreme. Only other rows may notice."""
@@ -66,11 +67,3 @@ def _is_harmless(definition: Definition, expression: str, names: set[str], table
     if (earliest := definition.regression.at_earliest(table)) and not changed(earliest).any():
         return names == {definition.response}
     return all(map(is_lag, names))
-
-
-def _differ(first: Column, second: Column) -> Mask:
-    if isinstance(first, Factor):
-        labels = [np.array([*f.levels, None], object)[f.codes] for f in (first, second)]
-        return labels[0] != labels[1]
-    same: Any = np.isclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
-    return ~same.reshape(len(same), -1).all(axis=1)

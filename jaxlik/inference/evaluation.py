@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.data.formula import refuse_column_statistics
 from jaxlik.errors import ModelError, listing
+from jaxlik.estimation.attaching import require_predictor_by_row
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.problem import Problem
 from jaxlik.lazy import pd
@@ -20,9 +20,9 @@ class Evaluation:
         """`open_with(like=, state=)` binds the model to its data."""
         # A fit's coefficients mean something only with the levels and knots that it learned.
         like, state = (params._designs, params._state) if isinstance(params, Values) else ((), ())
-        for design in like:
-            refuse_column_statistics(design.formula)
         problem = open_with(like=like, state=state)
+        for name in problem.designs if like else ():
+            require_predictor_by_row(problem, name, problem.held.rows.table)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem

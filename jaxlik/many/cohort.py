@@ -9,8 +9,12 @@ import numpy as np
 from jaxlik.arrays import Indices
 from jaxlik.data.columns import Factor
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, evaluate, is_column, refuse_reading_other_rows
-from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
+from jaxlik.data.expressions import columns_read, evaluate
+from jaxlik.data.formula import Formula
+from jaxlik.data.locality import (
+    refuse_reading_other_rows,
+    refuse_terms_reading_other_rows,
+)
 from jaxlik.data.rows import Rows, Weights
 from jaxlik.data.table import Table
 from jaxlik.errors import DataError, Error, ModelError, listing
@@ -192,17 +196,10 @@ def _with_declared_response(members: Members, response: str, table: Table) -> Me
 
 def _refuse_what_members_cannot_share(cohort: Cohort) -> None:
     grouped, table = isinstance(cohort.members, Groups), cohort.template.rows.table
-    for formula in cohort.formulas.values() if grouped or cohort.own_designs else ():
-        refuse_column_statistics(formula)
-    for expression in cohort.expressions:
-        if not is_column(expression, table):
-            refuse_statistics_across_fits(expression)
-    designs = cohort.template.designs.values()
-    state = {key: own for design in designs for key, own in design.state.items()}
-    terms = [e for design in designs for term in design.formula.terms for e in term.factors]
-    for expression in *cohort.expressions, *terms:
-        if grouped or cohort.is_own(expression):
-            refuse_reading_other_rows(expression, table, state, "which may be another fit's")
+    doubt = "which may be another fit's"
+    for design in cohort.template.designs.values() if grouped or cohort.own_designs else ():
+        refuse_terms_reading_other_rows(design, table, doubt)
+    refuse_reading_other_rows(cohort.expressions, table, doubt)
     read = {n for e in cohort.expressions for n in columns_read(e, table)}
     read |= {name for formula in cohort.formulas.values() for name in columns_of(formula, table)}
     if unread := set(cohort.members.own) - read:

@@ -11,7 +11,11 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Factor
 from jaxlik.data.expressions import evaluate, is_column, row_numbers
-from jaxlik.data.formula import Term, parse, refuse_statistics_across_fits, split, split_random
+from jaxlik.data.formula import Term, parse, split, split_random
+from jaxlik.data.locality import (
+    NEW_ROWS,
+    refuse_reading_other_rows,
+)
 from jaxlik.data.names import Code, in_backticks, masked, name_or_code
 from jaxlik.data.syntax import coded_column
 from jaxlik.data.table import Table
@@ -200,7 +204,7 @@ def _columns(expression: str, table: Table, full: bool) -> list[tuple[str, str]]
     if is_column(expression, table):
         operand = in_backticks(expression)
     else:
-        refuse_statistics_across_fits(expression, "would be another for new rows")
+        refuse_reading_other_rows([expression], table, NEW_ROWS)
         operand = f"({expression})"
     values = evaluate(expression, table).values
     if not isinstance(values, Factor):

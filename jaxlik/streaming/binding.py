@@ -19,10 +19,12 @@ from jaxlik.data.expressions import (
     columns_read,
     evaluate,
     is_column,
-    refuse_reading_other_rows,
     row_numbers,
 )
-from jaxlik.data.formula import Formula, refuse_column_statistics, refuse_statistics_across_fits
+from jaxlik.data.formula import Formula
+from jaxlik.data.locality import (
+    refuse_reading_other_rows,
+)
 from jaxlik.data.names import Name
 from jaxlik.data.rows import Absent, CountedRows, Rows, Weights
 from jaxlik.data.source import Block, Geometry, Source
@@ -218,11 +220,7 @@ def _outline(definition: Definition, stream: Stream, weights: Weights | None) ->
     readings = [] if regression else list(discover(definition, head))
     parsed = parse_formulas(definition, head, weights)
     expressions = _other_expressions(definition, parsed, weights)
-    for formula in parsed.values():
-        refuse_column_statistics(formula)
     for expression in expressions:
-        if not is_column(expression, head):
-            refuse_statistics_across_fits(expression, "a stream never holds")
         evaluate(expression, head)  # names a column that is absent
     names = needed(definition, parsed, readings, head, weights)[1]
     names += [name for e in expressions for name in columns_read(e, head)]
@@ -278,10 +276,9 @@ def bind_stream(
     with _in_sample(found, pooled):
         sample = bind(definition, table, weights, missing, most, like, state)
     learned = {key: own for design in sample.designs.values() for key, own in design.state.items()}
-    for expression in *expressions, *_other_expressions(definition, parsed, weights):
-        refuse_reading_other_rows(
-            expression, table, learned, "which a stream may have in another chunk"
-        )
+    doubt = "which a stream may have in another chunk"
+    refuse_reading_other_rows(expressions, table, doubt, learned)
+    refuse_reading_other_rows(_other_expressions(definition, parsed, weights), table, doubt)
     notes = [
         f"{found.read - found.count:,} rows left out: incomplete, empty, or of weight zero"
     ] * (found.read > found.count)
