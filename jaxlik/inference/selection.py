@@ -21,8 +21,8 @@ from jaxlik.inference.covariances import choice_of, with_choice
 from jaxlik.inference.hypotheses import term_name
 from jaxlik.inference.outcome import TestResult, referred
 from jaxlik.inference.small_sample import ratio_law_of
-from jaxlik.inference.tests import checked_hypothesis, compare_maxima, run_test
-from jaxlik.inference.wald import wald_test_after
+from jaxlik.inference.tests import METHODS, checked_hypothesis, compare_maxima, run_test
+from jaxlik.inference.wald import is_aliased, wald_test_after
 from jaxlik.lazy import pd
 from jaxlik.parameters.specs import Linear
 from jaxlik.progress import progress
@@ -78,12 +78,14 @@ def term_table(solution: Solution, method: str) -> pd.DataFrame:
 
 
 def _type_two_test(solution: Solution, name: str, higher: list[str], method: str) -> TestResult:
+    own = checked_hypothesis(solution.problem, [name], method)[0]
+    others = checked_hypothesis(solution.problem, higher, method)[0] if higher else None
+    if is_aliased(solution, own, others):
+        return TestResult(METHODS[method], own.text, np.nan, 0, np.nan)
+    if method == "wald":
+        return wald_test_after(solution, own, others)
     if not higher:
         return run_test(solution, [name], method)
-    if method == "wald":
-        own = checked_hypothesis(solution.problem, [name], method)[0]
-        others = checked_hypothesis(solution.problem, higher, method)[0]
-        return wald_test_after(solution, own, others)
     smaller = without(solution, higher)
     test = run_test(smaller, [name], method)
     law = ratio_law_of(solution)

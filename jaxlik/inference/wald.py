@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlik.arrays import Floats, Numbers
 from jaxlik.errors import ModelError
+from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_varying, whitened_constraints
 from jaxlik.inference.delta import covariance_root, marked_root, standard_errors
@@ -17,6 +18,8 @@ from jaxlik.likelihood.wiring import of_parameters
 
 # From some functions' slopes to a root of their covariance, with NaN for those that have none
 Roots = Callable[[Floats], Floats]
+Constraints = tuple[Floats, Floats]  # their gaps at the estimate, and the slopes of those
+_ROUNDING = 1e-8  # the share of a combination's squared slope that flat directions hold by rounding
 
 
 def wald_statistic(
@@ -45,13 +48,16 @@ def wald_test(solution: Solution, hypothesis: Hypothesis) -> TestResult:
     return _tested(solution, hypothesis.text, *_linearized(solution, hypothesis))
 
 
-def wald_test_after(solution: Solution, hypothesis: Hypothesis, others: Hypothesis) -> TestResult:
+def wald_test_after(
+    solution: Solution, hypothesis: Hypothesis, others: Hypothesis | None
+) -> TestResult:
     """Tests the part of a hypothesis that is uncorrelated with other constraints.
 
     In a linear model that is the test within the model where the others hold.
     """
-    gaps, jacobian = _linearized(solution, hypothesis)
-    other_gaps, other_jacobian = _linearized(solution, others)
+    (gaps, jacobian), (other_gaps, other_jacobian) = _testable(solution, hypothesis, others)
+    if not others or not len(other_gaps):
+        return _tested(solution, hypothesis.text, gaps, jacobian)
     _tested(solution, others.text, other_gaps, other_jacobian)  # refuses what it cannot adjust for
     other_root = covariance_root(solution, other_jacobian)
     whitening = whitened_constraints(other_root)[0]
@@ -62,6 +68,47 @@ def wald_test_after(solution: Solution, hypothesis: Hypothesis, others: Hypothes
         gaps - regression @ other_gaps,
         jacobian - regression @ other_jacobian,
     )
+
+
+def is_aliased(solution: Solution, hypothesis: Hypothesis, others: Hypothesis | None) -> bool:
+    """Whether a term's columns add nothing to those of a regression, the others' being left out."""
+    return not len(_testable(solution, hypothesis, others)[0][0])
+
+
+def _testable(
+    solution: Solution, hypothesis: Hypothesis, others: Hypothesis | None
+) -> tuple[Constraints, Constraints]:
+    """Two sets of terms as constraints. With collinear columns, the parts that the data identify.
+
+    Any other flat ridge may be curved, and then no fixed combination of constraints is identified.
+    """
+    gaps, jacobian = _linearized(solution, hypothesis)
+    other_gaps, other_jacobian = (
+        _linearized(solution, others) if others else (gaps[:0], jacobian[:0])
+    )
+    if (
+        solution.estimate.status is not Status.UNIDENTIFIED
+        or not solution.problem.definition.regression
+    ):
+        return (gaps, jacobian), (other_gaps, other_jacobian)
+    spread = solution.estimate.spread
+    slopes = np.vstack([jacobian, other_jacobian])
+    values = np.concatenate([gaps, other_gaps])
+    moved = slopes @ spread.weak
+    lengths = np.hypot(standard_errors(slopes @ spread.regular), standard_errors(moved))
+    moved /= lengths[:, None]
+    is_other = np.arange(len(values)) >= len(gaps)
+    theirs = np.eye(len(values))[:, is_other] @ _unmoved(moved[is_other])
+    # What the others identify by themselves is counted as moved, which leaves the term's own part.
+    own = _unmoved(np.hstack([moved, theirs]))
+    own, theirs = own.T / lengths, theirs.T / lengths
+    return (own @ values, own @ slopes), (theirs @ values, theirs @ slopes)
+
+
+def _unmoved(moved: Floats) -> Floats:
+    """Orthonormal combinations of rows, as columns, in which the rows cancel."""
+    squares, axes = np.linalg.eigh(moved @ moved.T)
+    return axes[:, squares < _ROUNDING]
 
 
 def require_variance(solution: Solution, hypothesis: Hypothesis) -> None:
