@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from jax.scipy.special import gammaln
 from jax.scipy.stats import norm, poisson
+from jax.scipy.stats import t as student_t
 from oracles import LINE, line_density, with_ones
 from scipy import stats
 
@@ -156,3 +157,33 @@ def test_a_total_is_matched_by_labels_alone():
     assert jl.lr_test(held, large).statistic == pytest.approx(slope_statistic(DATA))
     with pytest.raises(jl.ModelError, match="only its total"):
         jl.lr_test(jl.glm("y ~ 1").fit(DATA), large)
+
+
+def student(p, d):
+    return student_t.logpdf(d.y, p.df, p.m + p.b * d.x, p.sigma)
+
+
+def light_tailed(count, seed):
+    """Rows whose t fit ends at its limit, where `gammaln` drowns in rounding."""
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"y": rng.normal(size=count), "x": rng.normal(size=count)})
+
+
+STUDENT = {"m": 0.0, "b": 0.0, "sigma": jl.positive(), "df": jl.positive(5.0)}
+
+
+def test_a_null_that_stops_short_of_its_own_limit():
+    data = light_tailed(50_000, 3)
+    small = fitted(student, STUDENT | {"b": jl.fixed(0.0)}, data)
+    result = jl.lr_test(small, fitted(student, STUDENT, data))
+    assert small.status == "boundary"
+    assert result.pvalue == pytest.approx(stats.chi2.sf(slope_statistic(data), 1), 1e-2)
+
+
+def test_rounding_near_a_limit_adds_up_over_many_rows():
+    data = light_tailed(600_000, 3)
+    normal = fitted(level, {"m": 0.0, "log_s": 0.0}, data)
+    result = jl.lr_test(normal, fitted(student, STUDENT, data))
+    assert result.statistic == pytest.approx(slope_statistic(data), abs=0.01)
+    assert "boundary" in result.note
+    assert "constants" not in result.note

@@ -166,4 +166,9 @@ def _fades(before: float, slope: float) -> bool:
 
 def _is_spent(run: Run, index: np.intp) -> bool:
     """A slope that fades so has about its own size left to gain."""
-    return bool(abs(run.expansion.score[index]) < 1e-2 + 1e-6 * abs(run.expansion.value))
+    return bool(abs(run.expansion.score[index]) < most_left(run.expansion.value))
+
+
+def most_left(value: float) -> float:
+    """How far below its supremum a climb to a limit may stop, where rounding noise begins."""
+    return 1e-2 + 1e-6 * abs(value)

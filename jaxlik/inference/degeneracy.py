@@ -25,10 +25,13 @@ class Mismatch(NamedTuple):
     slopes: Callable[[Floats], Floats]
 
 
-def degeneracy(mismatch: Mismatch, theta: Floats) -> tuple[int, int]:
-    """How many directions end in a limit at this point, and how many others are not regular."""
+def degeneracy(mismatch: Mismatch, theta: Floats, shortfall: float) -> tuple[int, int]:
+    """How many directions end in a limit at this point, and how many others are not regular.
+
+    `shortfall` is how far the smaller model has stopped from any limits of its own.
+    """
     with np.errstate(all="ignore"):
-        point = _Point(mismatch, theta)
+        point = _Point(mismatch, theta, shortfall)
         regular, others = point.split(np.eye(len(theta)))
         # Coordinates that are regular one by one may still have a combination that is not.
         lengths = np.linalg.norm(point.slopes @ regular, axis=0)
@@ -41,13 +44,13 @@ def degeneracy(mismatch: Mismatch, theta: Floats) -> tuple[int, int]:
 
 
 class _Point:
-    def __init__(self, mismatch: Mismatch, theta: Floats) -> None:
+    def __init__(self, mismatch: Mismatch, theta: Floats, shortfall: float) -> None:
         self.mismatch = mismatch
         self.theta = theta
         self.gaps = mismatch.values(theta)
         self.slopes = mismatch.slopes(theta)
         # What is left of the mismatch is the distance to any limit, and a probe must go past that.
-        self.size = max(_SMALLEST_CHANGE, 20 * float(np.linalg.norm(self.gaps)))
+        self.size = max(_SMALLEST_CHANGE, 20 * (float(np.linalg.norm(self.gaps)) + shortfall))
 
     def change(self, step: Floats) -> Floats:
         return self.mismatch.values(self.theta + step) - self.gaps

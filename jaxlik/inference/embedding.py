@@ -15,6 +15,7 @@ from jaxlik.arrays import Floats, Indices, Numbers
 from jaxlik.data.rows import Rows
 from jaxlik.errors import DataError, ModelError, listing
 from jaxlik.estimation.binding import rebind
+from jaxlik.estimation.estimate import Estimate
 from jaxlik.estimation.fitting import Solution
 from jaxlik.estimation.problem import Problem
 from jaxlik.estimation.random_effects import Effects
@@ -26,6 +27,7 @@ from jaxlik.likelihood.likelihood import Likelihood
 _TOLERANCE = 1e-2
 _NEGLIGIBLE = 1e-5  # a mismatch that changes no digit of a p-value that is shown
 _SHARE_OF_GAIN = 1e-3  # noise adds up over many rows, but this much of it moves no decision
+_ROW_NOISE = 3e-7  # near a limit, a difference of gammaln is off by so much, alike in every row
 _MOST_PARAMETERS = 500  # each step of the search factors a matrix of rows by parameters
 _ROWS_SEARCHED = 4000  # of each kind, in large data; the totals are then checked on all
 _MOST_EVALUATIONS = 150  # a limit is neared by a factor of e at each step
@@ -64,8 +66,12 @@ def embed(null: Solution, full: Solution) -> Embedding:
             )
             excess = float(excesses[0]) if constant else 0.0
             gain = full.estimate.value - null.estimate.value - excesses[0]
-            if (np.abs(excesses - excess) < _TOLERANCE + _SHARE_OF_GAIN * abs(gain)).all():
-                return _classified(null, full, mismatches[0], found[0], excess)
+            allowed = _TOLERANCE + _SHARE_OF_GAIN * abs(gain)
+            if not constant:  # noise in a constant would pass into the statistic
+                allowed += _ROW_NOISE * full.problem.rows.nobs
+            if (np.abs(excesses - excess) < allowed).all():
+                kinds = degeneracy(mismatches[0], found[0], rows.shortfall(null.estimate))
+                return _classified(null, full, *kinds, excess)
     raise ModelError(
         "The null is not nested in the full model, as far as a search can tell: no values of the "
         "parameters reproduce its log-density in every row. Give the smaller model first, and keep "
@@ -143,9 +149,8 @@ def _unless_negligible(mismatch: Mismatch, theta: Floats) -> Floats:
 
 
 def _classified(
-    null: Solution, full: Solution, mismatch: Mismatch, theta: Floats, constant: float
+    null: Solution, full: Solution, limits: int, vanished: int, constant: float
 ) -> Embedding:
-    limits, vanished = degeneracy(mismatch, theta)
     own_limits = null.estimate.rank - null.estimate.spread.regular.shape[1]
     unidentified = full.problem.layout.size - full.estimate.rank
     return Embedding(max(limits - own_limits, 0), max(vanished - unidentified, 0), constant)
@@ -179,6 +184,16 @@ class _RowsOfBoth:
             self.groups = None if null.problem.definition.dependent else codes
         elif count == len(rows.table):
             self.weights *= self.row_weights
+
+    def shortfall(self, null: Estimate) -> float:
+        """By how much the rows would still change if the null reached the limits that it nears.
+
+        A change that fades exponentially has about its own slope left to go.
+        """
+        if not len(held := null.spread.at_limit):
+            return 0.0
+        slopes = self.small.row_slopes(null.theta, np.eye(len(null.theta))[:, held])
+        return float(np.sqrt(self.weights.mean() * np.nansum(slopes**2)))
 
     def mismatch(self, point: Floats, constant: bool) -> Mismatch:
         """With the null at a point. With `constant`, less the best constant for each row."""
