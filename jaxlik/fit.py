@@ -41,6 +41,7 @@ from jaxlik.inference.effects import marginal_effects
 from jaxlik.inference.influence import influence
 from jaxlik.inference.outcome import TestResult
 from jaxlik.inference.paths import label_paths
+from jaxlik.inference.scale import scale_law_of
 from jaxlik.inference.simulation import Simulation, simulate
 from jaxlik.lazy import pd
 from jaxlik.parameters.layout import Layout
@@ -206,8 +207,15 @@ class Fit:
         return pd.DataFrame(self._columns(level), self.labels)
 
     def _columns(self, level: float) -> dict[str, Floats]:
-        limits, dof = self._layout.limits, self._solution.covariance.dof
-        return intervals.wald_columns(self._entries, self._errors, limits, level, dof)
+        covariance = self._solution.covariance
+        columns = intervals.wald_columns(
+            self._entries, self._errors, self._layout.limits, level, covariance.dof
+        )
+        if law := scale_law_of(self._solution):
+            columns["lower"], columns["upper"] = law.amended(
+                (columns["lower"], columns["upper"]), self._entries, level, covariance.kind
+            )
+        return columns
 
     def confint(
         self, labels: str | Iterable[str] | None = None, level: float = 0.95, method: str = "wald"

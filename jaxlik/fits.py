@@ -157,6 +157,9 @@ class Fits:
         columns = intervals.wald_columns(
             self._entries, self._errors, self._solutions.layout.limits, level, dof
         )
+        columns["lower"], columns["upper"] = self._amended(
+            (columns["lower"], columns["upper"]), level
+        )
         columns["qvalue"] = np.column_stack([adjusted(column) for column in columns["pvalue"].T])
         table = pd.DataFrame(
             {name: column.ravel() for name, column in columns.items()},
@@ -176,9 +179,14 @@ class Fits:
         else:
             reach = intervals.critical_value(level, np.reshape(solutions.dof, (-1, 1)))
             ends = intervals.wald_limits(self._entries, self._errors, reach, *layout.limits)
-            limits = np.stack(ends, axis=2)[:, positions]
+            limits = np.stack(self._amended(ends, level), axis=2)[:, positions]
         index = derived.long_index(self.keys, [layout.labels[i] for i in positions], "label")
         return pd.DataFrame(limits.reshape(-1, 2), index, ["lower", "upper"])
+
+    def _amended(self, wald: tuple[Floats, Floats], level: float) -> Any:
+        law = self._solutions.scale_law
+        kind = self._solutions.covariance.kind
+        return law.amended(wald, self._entries, level, kind) if law else wald
 
     def derive(self, fn: Callable[[Any], Any]) -> derived.ManyDerived:
         """As `Fit.derive`. `fn(p)` sees one fit's parameters."""

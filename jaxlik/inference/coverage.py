@@ -18,6 +18,7 @@ from jaxlik.inference.constrained import are_suprema, is_supremum
 from jaxlik.inference.covariances import choice_of, with_choice
 from jaxlik.inference.delta import covariance_root, standard_errors
 from jaxlik.inference.intervals import critical_value, is_profile, wald_limits
+from jaxlik.inference.scale import ScaleLaw, scale_laws
 from jaxlik.inference.simulation import repeatable, sampler, whole_count
 from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.inference.tests import run_test
@@ -85,13 +86,11 @@ def _wald_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
     for index in () if own else range(len(refits)):
         variant = with_choice(tile.variant(index, refits[index]), choice_of(solution))
         errors[index] = standard_errors(covariance_root(variant, jacobians[index]))
-    lower, upper = wald_limits(
-        layout.entries_of_many(refits.theta),
-        errors,
-        critical_value(level, chosen.dof),
-        *layout.limits,
-    )
-    return np.where(np.isnan(errors), np.nan, 1.0 * (lower > truth) - (upper < truth))
+    entries = layout.entries_of_many(refits.theta)
+    lower, upper = wald_limits(entries, errors, critical_value(level, chosen.dof), *layout.limits)
+    if law := _scale_laws(solution, refits):
+        lower, upper = law.amended((lower, upper), entries, level, chosen.kind)
+    return _sides(lower, upper, truth)
 
 
 def _profile_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
@@ -99,8 +98,11 @@ def _profile_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
     layout = tile.solution.problem.layout
     truth, usable = layout.entries(tile.solution.estimate.theta), are_suprema(refits)
     statistics = np.full((len(refits), len(layout.labels)), np.nan)
+    law = _scale_laws(tile.solution, refits)
     for position in np.flatnonzero(layout.estimated):
         label = layout.labels[position]
+        if law and position == law.scale.position:
+            continue
         if not layout.block_of(label).spec.transform.elementwise:
             for index in np.flatnonzero(refits.has(Status.CONVERGED)).tolist():
                 variant = tile.variant(index, refits[index])
@@ -116,6 +118,19 @@ def _profile_sides(tile: Tile, refits: Estimates, level: float) -> Floats:
                 null.value if is_supremum(null := tile.carefully(index, free)) else np.nan
             )
         statistics[usable, position] = 2 * (refits.value - values)[usable]
-    sides = np.sign(layout.entries_of_many(refits.theta) - truth)
+    entries = layout.entries_of_many(refits.theta)
     cutoff = ratio_law_of(tile.solution).reach(level) ** 2
-    return np.where(np.isnan(statistics), np.nan, sides * (statistics > cutoff))
+    sides = np.where(np.isnan(statistics), np.nan, np.sign(entries - truth) * (statistics > cutoff))
+    if law:
+        lower, upper = law.limits(entries, level)
+        sides[:, law.scale.position] = _sides(lower, upper, truth[law.scale.position])
+    return sides
+
+
+def _scale_laws(solution: Solution, refits: Estimates) -> ScaleLaw | None:
+    problem = solution.problem
+    return scale_laws(problem, refits, problem.rows.nobs, solution.covariance.small_sample)
+
+
+def _sides(lower: Floats, upper: Floats, truth: Floats) -> Floats:
+    return np.where(np.isnan(lower), np.nan, 1.0 * (lower > truth) - (upper < truth))

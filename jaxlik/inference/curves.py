@@ -13,7 +13,7 @@ from jaxlik.errors import ModelError, listing
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_likelihood
 from jaxlik.inference.paths import FunctionPath, LinePath, Path, label_paths
-from jaxlik.inference.profiling import end_of, profile_limits
+from jaxlik.inference.profiling import end_of, profile_limits, scale_ends
 from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.lazy import pd
 from jaxlik.likelihood.calling import one_number
@@ -106,6 +106,8 @@ def _curve(path: Path, name: str, level: float) -> Profile:
     top = path.solution.estimate.value
     with np.errstate(all="ignore"):
         ends = [end_of(path, side, reach) for side in (-1, 1)]
+        if exact := scale_ends(path, level):
+            ends = [min(ends[0], exact[0]), max(ends[1], exact[1])]
         steps = {0.0}
         for side, end in zip((-1, 1), ends, strict=True):
             # A little past each end; an open side is drawn as far as the other.

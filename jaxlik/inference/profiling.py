@@ -15,6 +15,7 @@ from jaxlik.estimation.estimate import Status
 from jaxlik.estimation.fitting import Solution
 from jaxlik.inference.constrained import require_likelihood
 from jaxlik.inference.paths import Path
+from jaxlik.inference.scale import scale_law_of
 from jaxlik.inference.small_sample import ratio_law_of
 from jaxlik.progress import progress
 
@@ -121,6 +122,22 @@ def _expand_all(solution: Solution, thetas: Floats) -> list[Floats]:
     return list(target.many(min(2 * thetas.shape[1], _AT_ONCE)).at(thetas, np.arange(len(thetas))))
 
 
+def scale_ends(path: Path, level: float) -> list[float] | None:
+    """The `t` at a scale's own limits, if the path's quantity is monotone in that scale alone."""
+    law = scale_law_of(path.solution)
+    if not (law and np.isfinite(law.dof)):
+        return None
+    theta = path.solution.estimate.theta
+    unit = np.eye(1, len(theta), law.scale.coordinate)[0]
+    sense = np.sign(path.expand(theta)[1])
+    if not np.array_equal(np.abs(sense), unit):
+        return None
+    ends = [path.expand(theta + step * unit) for step in law.steps(level)]
+    if not all(np.array_equal(np.sign(slope), sense) for _, slope, _ in ends):
+        return None
+    return sorted(t for t, _, _ in ends)
+
+
 def profile_limits(
     solution: Solution,
     paths: Sequence[Path | None],
@@ -132,15 +149,18 @@ def profile_limits(
     reach = ratio_law_of(solution).reach(level)
     limits = np.full((len(paths), 2), np.nan)
     with progress(len(paths), "Profiling") as bar, np.errstate(all="ignore"):
+        known = {path: exact for path in paths if path and (exact := scale_ends(path, level))}
         ends = [
             (path, side)
             for path in paths
-            if path
+            if path and path not in known
             for side in (-1, 1)
             if (side, reach) not in path.ends
         ]
         for row, path in zip(limits, paths, strict=True):
-            if path is not None:
+            if path in known:
+                row[:] = [path.natural(t) for t in known[path]]
+            elif path is not None:
                 if (1, reach) not in path.ends:
                     width = min(2 * len(solution.start), _AT_ONCE)
                     solve_directly(solution, ends[:width], reach)

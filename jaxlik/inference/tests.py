@@ -9,6 +9,7 @@ from jaxlik.arrays import Numbers
 from jaxlik.errors import ModelError, unknown
 from jaxlik.estimation.estimate import Estimate, Status
 from jaxlik.estimation.fitting import Solution
+from jaxlik.estimation.limits import most_left
 from jaxlik.estimation.problem import Problem
 from jaxlik.inference.comparability import require_nested, require_same_data
 from jaxlik.inference.constrained import (
@@ -20,12 +21,12 @@ from jaxlik.inference.constrained import (
 from jaxlik.inference.hypotheses import Hypothesis, read_hypothesis
 from jaxlik.inference.nesting import refuse_cancelling_roots, vanishing
 from jaxlik.inference.outcome import TestResult, referred
+from jaxlik.inference.scale import scale_law_of
 from jaxlik.inference.score_test import score_test
 from jaxlik.inference.small_sample import RatioLaw, ratio_law_of, single_scale
 from jaxlik.inference.wald import wald_test
 
 METHODS = {"wald": "Wald", "lr": "LR", "score": "Score"}
-_SHORT_OF_LIMIT = 0.02  # in the statistic: a climb to a limit stops where rounding noise begins
 
 
 def checked_hypothesis(problem: Problem, hypothesis: Any, method: str) -> tuple[Hypothesis, bool]:
@@ -60,9 +61,23 @@ def _zeros(problem: Problem, null: Hypothesis) -> list[str]:
 
 def run_test(solution: Solution, hypothesis: Any, method: str) -> TestResult:
     null, at_limit = checked_hypothesis(solution.problem, hypothesis, method)
+    if not at_limit and (exact := _scale_test(solution, null, method)):
+        return exact
     if method == "wald":
         return wald_test(solution, null)
     return (_likelihood_ratio if method == "lr" else score_test)(solution, null, at_limit)
+
+
+def _scale_test(solution: Solution, null: Hypothesis, method: str) -> TestResult | None:
+    """The test that the scale's own limits stand for, if the null is of the scale alone."""
+    law = scale_law_of(solution)
+    if not (law and np.isfinite(law.dof) and law.decides(null, method, solution.covariance.kind)):
+        return None
+    if method == "lr":
+        require_likelihood(solution, null.values)
+    statistic = law.statistic(solution.problem.layout.entries(solution.estimate.theta), null)
+    note = f"It is from the chi-squared law of the scale's estimate, on {law.dof:.6g} df."
+    return referred(METHODS[method], null.text, float(statistic), 1, note=note)
 
 
 def rounding(value: Numbers) -> Numbers:
@@ -113,7 +128,7 @@ def compare_maxima(
             f"The null has {null.rank} identified parameters and the full model {full.rank}, so "
             "there is nothing to test. The null must be the smaller model."
         )
-    short = _SHORT_OF_LIMIT if at_limit and full.status is Status.BOUNDARY else 0.0
+    short = 2 * most_left(full.value) if full.status is Status.BOUNDARY else 0.0
     if statistic < -short - 1000 * rounding(full.value):
         raise ModelError(
             f"The null reaches {null.value:.8g}, above the full fit's {full.value:.8g}. Either it "

@@ -150,8 +150,14 @@ def profiles(
     reaches = np.broadcast_to(ratio_laws(solutions).reach(level), len(estimates))
     require_true_likelihood(solutions.cohort.template)
     labels = [layout.labels[position] for position in positions]
-    limits = np.repeat(layout.entries_of_many(estimates.theta)[:, positions, None], 2, axis=2)
-    limits[:, layout.estimated[positions]] = np.nan
+    entries = layout.entries_of_many(estimates.theta)
+    limits = np.repeat(entries[:, positions, None], 2, axis=2)
+    sought = layout.estimated[positions]
+    limits[:, sought] = np.nan
+    if law := solutions.scale_law:
+        is_scale = np.equal(positions, law.scale.position)
+        limits[:, is_scale] = law.limits(entries, level).T[:, None]
+        sought &= ~is_scale
 
     def ends(slab: Slab, index: int, side: int) -> Floats:
         """The estimates, with one coordinate at the end of its interval."""
@@ -179,12 +185,9 @@ def profiles(
     @np.errstate(all="ignore")
     def work(slab: Slab) -> None:
         for column, label in enumerate(labels):
-            block = layout.block_of(label)
-            for end, side in (
-                enumerate((-1, 1))
-                if block.spec.transform.elementwise and not block.spec.fixed
-                else ()
-            ):
+            if not (sought[column] and layout.block_of(label).spec.transform.elementwise):
+                continue
+            for end, side in enumerate((-1, 1)):
                 thetas = ends(slab, layout.coordinate(label), side)
                 limits[slab.ids, column, end] = layout.entries_of_many(thetas)[:, positions[column]]
 

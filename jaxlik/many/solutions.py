@@ -19,6 +19,7 @@ from jaxlik.estimation.search import Options
 from jaxlik.estimation.settling import PASSES, settle
 from jaxlik.estimation.target import Target
 from jaxlik.inference.covariances import Choice, read_clusters, with_choice
+from jaxlik.inference.scale import ScaleLaw, scale_laws
 from jaxlik.many.cohort import Cohort
 from jaxlik.many.members import CHANGED
 from jaxlik.many.slabs import Slab, Slabs
@@ -54,6 +55,11 @@ class Solutions:
     @property
     def layout(self) -> Layout:
         return self.cohort.template.layout
+
+    @property
+    def scale_law(self) -> ScaleLaw | None:
+        small_sample = self.covariance.small_sample
+        return scale_laws(self.cohort.template, self.estimates, self.nobs, small_sample)
 
     def roots(self, jacobians: Floats, ids: Any = slice(None)) -> Floats:
         """Of the covariances of some functions, in some of the fits."""

@@ -68,10 +68,17 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
     template, estimates, layout = solutions.cohort.template, solutions.estimates, solutions.layout
     hypothesis, at_limit = checked_hypothesis(template, given, method)
     statistic, df = np.full(len(estimates), np.nan), np.zeros(len(estimates), int)
+    keys = solutions.cohort.members.keys
     left = ~estimates.has(Status.INVALID)
     if method == "lr":
         require_true_likelihood(template)
         left &= are_suprema(estimates)
+    scale = None if at_limit else solutions.scale_law
+    if scale and scale.decides(hypothesis, method, solutions.covariance.kind):
+        statistic = scale.statistic(layout.entries_of_many(estimates.theta), hypothesis)
+        df = np.isfinite(statistic).astype(int)
+        pvalue = tail_area(statistic, df, np.inf)
+        return TestResults(METHODS[method], hypothesis.text, statistic, df, pvalue, keys)
     blocks = {layout.block_of(layout.labels[position]) for position in hypothesis.values or ()}
     if method == "wald" and solutions.covariance.cluster is None:
         statistic, df = _wald(solutions, hypothesis)
@@ -105,9 +112,7 @@ def run_tests(solutions: Solutions, given: Any, method: str, refusals: list[Erro
         lambda s: run_test(s, given, method), np.flatnonzero(left), "Testing", refusals
     ):
         statistic[index], df[index], pvalue[index] = result.statistic, result.df, result.pvalue
-    return TestResults(
-        METHODS[method], hypothesis.text, statistic, df, pvalue, solutions.cohort.members.keys
-    )
+    return TestResults(METHODS[method], hypothesis.text, statistic, df, pvalue, keys)
 
 
 def _wald(solutions: Solutions, hypothesis: Hypothesis) -> tuple[Floats, Numbers]:
