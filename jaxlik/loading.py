@@ -79,7 +79,7 @@ def _fit(content: dict[str, Any], model: Model | None) -> Fit:
     require_fitting(content, size)
     target = Detached(problem, model is not None or content["recipe"] is not None, content)
     if model is not None:
-        target.verify_functions()
+        target.match_functions()
     chosen = content["covariance"]
     solution = Solution(
         target,

@@ -142,3 +142,14 @@ def test_another_built_in_is_refused(model, difference, line, tmp_path):
     jl.glm("y ~ x").fit(line).save(tmp_path / "fit")
     with pytest.raises(jl.ModelError, match=f"not the model that was saved.*{difference}"):
         jl.load(tmp_path / "fit", model)
+
+
+def test_an_edit_that_only_a_rare_row_shows_is_refused(tmp_path):
+    def model(jump):
+        return jl.Model(lambda p, d: -((d.y - p.a - jump * d.strike) ** 2), {"a": 0.0})
+
+    rows = np.arange(5000)
+    model(1.0).fit({"y": np.sin(rows), "strike": 1.0 * (rows == 1)}).save(tmp_path / "fit")
+    jl.load(tmp_path / "fit", model=model(1.0))
+    with pytest.raises(jl.ModelError, match="gives other values"):
+        jl.load(tmp_path / "fit", model=model(2.0))

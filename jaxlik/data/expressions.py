@@ -14,7 +14,7 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.columns import Column, Factor, as_factor, read_column
 from jaxlik.data.names import Code, Name, Number, in_backticks
-from jaxlik.data.operations import MATHEMATICS, compute, is_closed
+from jaxlik.data.operations import MATHEMATICS, compute, exp10, is_closed
 from jaxlik.data.syntax import CODERS, LEARNING, Expression, parse_expression
 from jaxlik.data.table import Table
 from jaxlik.data.text import refuse_doubtful_text
@@ -95,10 +95,10 @@ def evaluate(
 def _functions() -> dict[str, Any]:
     from formulaic.transforms import TRANSFORMS
 
-    # formulaic's exp10 is x ** 10, and its Q needs formulaic's own evaluator.
-    functions = {name: f for name, f in TRANSFORMS.items() if name not in ("exp10", "Q")}
+    # formulaic's Q needs formulaic's own evaluator.
+    functions = {name: f for name, f in TRANSFORMS.items() if name != "Q"}
     functions |= {name: getattr(np, name) for name in MATHEMATICS}
-    return functions | {"offset": functions["I"], "factor": functions["C"]}
+    return functions | {"exp10": exp10, "offset": functions["I"], "factor": functions["C"]}
 
 
 def _categorical(expression: str, values: Any, contrasts: Any = None, *, levels: Any = None) -> Any:

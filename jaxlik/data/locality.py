@@ -26,9 +26,9 @@ _ROUNDING = 1e-9  # a matrix product may round otherwise for another number of r
 def refuse_reading_other_rows(
     expressions: Iterable[str], table: Table, doubt: str, state: Mapping[str, Any] | None = None
 ) -> None:
-    """`state` has the constants of transforms that keep them. Any other learns them anew."""
+    """`state` has the constants that transforms keep. Without it, they learn them anew."""
     for expression in expressions:
-        if _reads_other_rows(expression, table, state or {}):
+        if _reads_other_rows(expression, table, state):
             raise ModelError(
                 f"{expression!r} depends on a whole column: it reads other rows than its own, "
                 f"{doubt}. Compute it beforehand. As fixed terms, center(x) and scale(x) keep "
@@ -50,12 +50,13 @@ def differ(first: Column, second: Column, slack: float = 0.0) -> Mask:
     return ~same.reshape(len(same), -1).all(axis=1)
 
 
-def _reads_other_rows(expression: str, table: Table, state: Mapping[str, Any]) -> bool:
+def _reads_other_rows(expression: str, table: Table, state: Mapping[str, Any] | None) -> bool:
     if is_column(expression, table) or not len(table):
         return False
     parsed = parse_expression(expression)
-    if is_closed(parsed) and parsed.learners.keys() <= state.keys():
+    if is_closed(parsed) and (state is not None or not parsed.learners):
         return False  # each closed operation works row by row
+    state = state or {}
     rows = np.arange(np.clip(len(table), _FEWEST_ROWS, _MOST_ROWS)) % len(table)
     given = table.take(rows)
     for trial in given, _spread_out(given, columns_read(expression, given)):

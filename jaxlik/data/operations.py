@@ -52,8 +52,12 @@ MATHEMATICS = (
 _NUMPY = {
     **dict.fromkeys(MATHEMATICS, 1),
     **dict.fromkeys(("arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh"), 1),
-    **dict.fromkeys(("cbrt", "square", "sign"), 1),
-    **dict.fromkeys(("power", "minimum", "maximum"), 2),
+    **dict.fromkeys(("arccosh", "arctanh", "deg2rad", "rad2deg", "radians", "degrees"), 1),
+    **dict.fromkeys(("cbrt", "square", "sign", "absolute", "fabs", "rint", "trunc"), 1),
+    **dict.fromkeys(("power", "minimum", "maximum", "fmin", "fmax", "mod", "heaviside"), 2),
+    **dict.fromkeys(("hypot", "arctan2", "logaddexp"), 2),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), 2),
+    "logical_not": 1,
     **dict.fromkeys(("clip", "where"), 3),
 }
 _CONSTANTS = ("np.pi", "np.e", "np.inf", "np.nan")
@@ -99,6 +103,11 @@ def has_dense_contrast(expression: Expression) -> bool:
     grammar = _Grammar(expression.functions)
     names = {grammar.name(node) for node in ast.walk(expression.tree)}
     return bool(names & (set(_CONTRASTS) - {"Treatment", "contr.treatment", "contr.SAS"}))
+
+
+def exp10(exponent: Any) -> Any:
+    """NumPy has none, and formulaic's is x ** 10."""
+    return np.float64(10) ** exponent
 
 
 def compute(expression: Expression, scope: Mapping[str, Any]) -> Any:
@@ -284,7 +293,10 @@ class _Grammar:
             kind = self._elementwise([*call.args, *options.values()], text=name == "np.where")
             _require(name != "np.where" or kind is not _Kind.NUMBER)
             return kind
-        if name in ("np.round", "np.isin"):
+        if name == "exp10":
+            _require(not others and not options)
+            return self._elementwise([first])
+        if name in ("np.round", "np.isin", "np.digitize"):
             _require(len(others) + len(options) <= 1 and "out" not in options)
             self._constants([*others, *options.values()])
             return self._elementwise([first])

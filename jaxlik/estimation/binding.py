@@ -154,7 +154,7 @@ def select(
 def parse_formulas(
     definition: Definition, table: Table, weights: Weights | None, reserved: Iterable[str] = ()
 ) -> dict[str, Formula]:
-    special = definition.regression.reads if definition.regression else [definition.response]
+    special = definition.regression.roles if definition.regression else [definition.response]
     taken = {
         *reserved,
         *_beside_formulas(definition, table, weights),

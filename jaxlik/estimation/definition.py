@@ -120,7 +120,11 @@ class Regression(Protocol):
 
     @property
     def reads(self) -> list[str]:
-        """Expressions whose columns a dot in a formula does not stand for."""
+        """The expressions that it evaluates, besides its predictors."""
+
+    @property
+    def roles(self) -> list[str]:
+        """Those of them whose columns a dot in a formula does not stand for."""
 
     @property
     def outcomes(self) -> list[str]:

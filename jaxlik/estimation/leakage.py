@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlik.arrays import Mask
 from jaxlik.data.columns import Factor
-from jaxlik.data.expressions import columns_read, evaluate
+from jaxlik.data.expressions import columns_read, evaluate, is_column
 from jaxlik.data.formula import Formula
 from jaxlik.data.locality import differ
 from jaxlik.data.table import Table
@@ -27,6 +27,8 @@ def refuse_leakage(definition: Definition, parsed: Mapping[str, Formula], table:
     keys = definition.latent.keys if definition.latent else ()
     reads = {e: set(columns_read(e, table)) for e in (*factors, *offsets, *keys) if e is not None}
     for outcome in regression.outcomes if reads else ():
+        if regression.firth and not is_column(outcome, table):
+            continue  # a cut in a covariate separates the data, which that penalty is meant for
         # Some of its columns do not give it away: a change may be regressed on its baseline.
         names = set(columns_read(outcome, table))
         suspects = [e for e, own in reads.items() if own & names]

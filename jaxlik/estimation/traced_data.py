@@ -13,7 +13,7 @@ from jaxlik.arrays import Numbers
 from jaxlik.data.design import Design
 from jaxlik.data.expressions import columns_read, is_column, row_numbers
 from jaxlik.data.names import Name
-from jaxlik.data.operations import MATHEMATICS, compute
+from jaxlik.data.operations import MATHEMATICS, compute, exp10
 from jaxlik.data.syntax import parse_expression
 from jaxlik.data.table import Table, read_table
 from jaxlik.errors import DataError, ModelError
@@ -72,7 +72,7 @@ class _Mixed:
             return self.column(expression).astype(float)
         parsed = parse_expression(expression)
         functions = {name: getattr(jnp, name) for name in MATHEMATICS}
-        functions |= {"np": jnp, "I": jnp.asarray, "offset": jnp.asarray}
+        functions |= {"np": jnp, "exp10": exp10, "I": jnp.asarray, "offset": jnp.asarray}
         scope = {key: functions[n] for key, n in parsed.functions.items() if n in functions}
         scope["pi"] = np.pi
         for key, name in parsed.variables.items():

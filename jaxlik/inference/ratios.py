@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from jaxlik.data.names import as_name
 from jaxlik.data.syntax import coded_column
 from jaxlik.errors import ModelError, listing, unknown
 from jaxlik.estimation.fitting import Solution
@@ -36,8 +37,9 @@ def ratios(solution: Solution, kind: str, per: Any, reference: Any, level: float
             label: {label: 1.0} for label, column in columns if column != "Intercept"
         }  # odds, not a ratio
     for term, base in (reference or {}).items():
-        contrasts = _against(problem, contrasts, term, base)
-    for name, step in (per or {}).items():
+        contrasts = _against(problem, contrasts, as_name(term), base)
+    for given, step in (per or {}).items():
+        name = as_name(given)
         labels = [name] if name in contrasts else [f"{main}.{name}" for main in problem.mains]
         if not labels or labels[0] not in contrasts:
             raise ModelError(unknown("coefficient", name, contrasts))

@@ -93,6 +93,11 @@ class MixedRegression(Regression):
     def reads(self) -> list[str]:
         return [*super().reads, *(factor for term in self._parts[1] for factor in term.factors)]
 
+    @property
+    def roles(self) -> list[str]:
+        """A slope that varies by group is still a covariate, whose mean need not be zero."""
+        return list(super().columns.values())
+
     unimodal = smooth = takes_firth = False
 
     @property

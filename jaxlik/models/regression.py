@@ -140,6 +140,10 @@ class Regression:
         return list(self.columns.values())
 
     @property
+    def roles(self) -> list[str]:
+        return self.reads
+
+    @property
     def outcomes(self) -> list[str]:
         given = self.response, self.observation.event, self.observation.upper
         return [expression for expression in given if expression is not None]

@@ -36,5 +36,10 @@ class Detached(Target):
                 "This needs your own functions, which a file does not hold. Use jl.load(path, "
                 "model=model)."
             )
+        if reason := self.content.get("cannot_predict"):
+            raise ModelError(f"{reason}.")
+        self.match_functions()
+
+    def match_functions(self) -> None:
         if probes := self.content["probes"]:
             require_same_functions(self.problem, self.content["estimate"]["theta"], probes)

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.data.names import BACKTICKS, STRING, Name, from_backticks
+from jaxlik.data.names import BACKTICKS, STRING, Name, from_backticks, masked
 from jaxlik.data.syntax import LEARNING, called, parse_expression
 from jaxlik.errors import ModelError, listing
 from jaxlik.storage.saving import with_arguments
 
 _ANY_SUFFIX = "_ANY_SUFFIX"
+_OLD_EXP10 = (
+    "In jaxlik 0.2.0 and before, exp10(x) wrongly gave x ** 10, as it did in this fit. Fit again "
+    "to mend it"
+)
 
 
 def upgraded(content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -36,6 +40,9 @@ def _to_version_3(content: dict[str, Any]) -> None:
     covariance = content["covariance"]
     covariance["small_sample"] = bool(covariance["dof"] < np.inf)
     with_arguments(content, _marked)
+    if _has_exp10(content):
+        content["data_notes"] = (*content["data_notes"], _OLD_EXP10)
+        content["cannot_predict"] = _OLD_EXP10
     for design in content["designs"].values():
         design["terms"] = [
             (tuple(Name(factor) if factor in quoted else factor for factor in factors), quoted)
@@ -47,6 +54,21 @@ def _to_version_3(content: dict[str, Any]) -> None:
                 "constants, as they still do in this fit. Fit again to mend it"
             )
             content["data_notes"] = (*content["data_notes"], note)
+
+
+def _has_exp10(content: dict[str, Any]) -> bool:
+    texts: list[str] = []
+
+    def noted(text: str) -> str:
+        texts.append(text)
+        return text
+
+    with_arguments(content, noted)
+    texts.append((content["recipe"] or {}).get("formula", ""))
+    for design in content["designs"].values():
+        texts += design["offsets"]
+        texts += [f for factors, quoted in design["terms"] for f in factors if f not in quoted]
+    return any(re.search(r"(?<![\w.])exp10\s*\(", masked(text)) for text in texts)
 
 
 def _marked(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlik.arrays import Floats
+from jaxlik.arrays import Floats, Indices
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.origin import Origin
 from jaxlik.data.rows import Rows
@@ -44,7 +44,10 @@ def take_probes(problem: Problem, theta: Floats) -> dict[str, Any]:
 
     fields = {name: problem.wiring.fields[n] for name, n in problem.wiring.columns.items()}
     probes: dict[str, Any] = {
-        "columns": {n: made_up(f.values[sample]).astype(f.dtype) for n, f in fields.items()},
+        "columns": {
+            name: made_up(field.values[_with_extremes(sample, field)]).astype(field.dtype)
+            for name, field in fields.items()
+        },
         "predictors": {
             name: made_up(design.times(theta[problem.layout.blocks[name].raw], sample))
             for name, design in problem.designs.items()
@@ -71,10 +74,23 @@ def cells(probes: dict[str, Any]) -> int:
     return probes["rows"] * max(sum(values[0].size for values in inputs), 1)
 
 
+def _with_extremes(sample: Indices, field: Field) -> Indices:
+    """A sample may miss the few rows in which an indicator is on."""
+    if field.shape:
+        return sample
+    (values,) = field.arrays
+    return np.append(sample, [values.argmin(), values.argmax()])
+
+
 def _rounded_quantiles(values: Floats) -> Floats:
-    """To two digits of each one's size or of the column's spread, whichever is finer."""
-    ordered = np.sort(values, axis=0)  # gaps come last
-    known = np.count_nonzero(~np.isnan(values), axis=0)
+    """Of a column's distinct values, so that a rare one counts as much as a common one.
+
+    They have two digits of their own size or of the column's spread, whichever is finer.
+    """
+    ordered = np.sort(values, axis=0)
+    ordered[1:][ordered[1:] == ordered[:-1]] = np.nan
+    ordered.sort(axis=0)  # gaps come last
+    known = np.count_nonzero(~np.isnan(ordered), axis=0)
     chances = np.linspace(_TAIL, 1 - _TAIL, ROWS).reshape(-1, *[1] * (values.ndim - 1))
     ranks = np.rint(chances * np.maximum(known - 1, 0)).astype(np.intp)
     quantiles = np.take_along_axis(ordered, ranks, axis=0)
