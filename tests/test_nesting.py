@@ -187,3 +187,10 @@ def test_rounding_near_a_limit_adds_up_over_many_rows():
     assert result.statistic == pytest.approx(slope_statistic(data), abs=0.01)
     assert "boundary" in result.note
     assert "constants" not in result.note
+
+
+def test_a_constant_is_found_before_the_noise_of_a_limit():
+    data = light_tailed(50_000, 3)
+    small = fitted(without_constant, LINE | {"b": jl.fixed(0.0)}, data)
+    result = jl.lr_test(small, fitted(student, STUDENT, data))
+    assert result.statistic == pytest.approx(slope_statistic(data), abs=0.01)

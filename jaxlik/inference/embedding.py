@@ -26,6 +26,7 @@ from jaxlik.likelihood.likelihood import Likelihood
 # far below that, and above the rounding noise of a density near a limit.
 _TOLERANCE = 1e-2
 _NEGLIGIBLE = 1e-5  # a mismatch that changes no digit of a p-value that is shown
+_BEFORE_NOISE = 1e-3  # where to stop instead, if nearer to a limit the constant is all noise
 _SHARE_OF_GAIN = 1e-3  # noise adds up over many rows, but this much of it moves no decision
 _ROW_NOISE = 3e-7  # near a limit, a difference of gammaln is off by so much, alike in every row
 _MOST_PARAMETERS = 500  # each step of the search factors a matrix of rows by parameters
@@ -53,10 +54,10 @@ def embed(null: Solution, full: Solution) -> Embedding:
     if not (null.target.density.by_row and full.target.density.by_row):
         return _by_labels(null, full, points)
     rows = _RowsOfBoth(null, full)
-    for constant in False, True:
+    for constant, negligible in (False, _NEGLIGIBLE), (True, _NEGLIGIBLE), (True, _BEFORE_NOISE):
         mismatches = [rows.mismatch(point, constant) for point in points]
         for start in _starts(null, full):
-            if not (found := _matches(mismatches, start)):
+            if not (found := _matches(mismatches, start, negligible)):
                 continue
             # A constant must not be rounding noise, which the slightest move would change.
             factors = 1 + 1e-12 * np.arange(4 if constant else 1)
@@ -114,7 +115,7 @@ def _excesses(null: Solution, full: Solution, point: Floats, thetas: Floats) -> 
     return np.array([full.target.objective.expand(theta, False).value for theta in thetas]) - own
 
 
-def _matches(mismatches: list[Mismatch], start: Floats) -> list[Floats] | None:
+def _matches(mismatches: list[Mismatch], start: Floats, negligible: float) -> list[Floats] | None:
     """Where each mismatch vanishes, if searches that begin at this start find such points."""
     from scipy.optimize import least_squares
 
@@ -127,7 +128,7 @@ def _matches(mismatches: list[Mismatch], start: Floats) -> list[Floats] | None:
             if not np.isfinite(mismatch.values(points[-1])).all():
                 return None
             found = least_squares(
-                partial(_unless_negligible, mismatch),
+                partial(_unless_negligible, mismatch, negligible),
                 points[-1],
                 mismatch.slopes,
                 x_scale=units,
@@ -142,10 +143,10 @@ def _matches(mismatches: list[Mismatch], start: Floats) -> list[Floats] | None:
     return points[1:]
 
 
-def _unless_negligible(mismatch: Mismatch, theta: Floats) -> Floats:
+def _unless_negligible(mismatch: Mismatch, negligible: float, theta: Floats) -> Floats:
     """Zeros end a search, which would otherwise follow a limit until the density is all noise."""
     gaps = mismatch.values(theta)
-    return np.zeros_like(gaps) if np.linalg.norm(gaps) < _NEGLIGIBLE else gaps
+    return np.zeros_like(gaps) if np.linalg.norm(gaps) < negligible else gaps
 
 
 def _classified(
