@@ -10,6 +10,7 @@ from jax.extend.backend import get_default_device
 from jaxlik.errors import ModelError
 
 _LEAST_RESIDENT = 2**16  # cells; code that reads an array in place is compiled for its shape
+_LEAST_ROOM = 1024  # small jobs share one compiled size
 
 
 def current() -> Any:
@@ -34,7 +35,7 @@ def room_for(needed: float, most: int) -> int:
     """
     if not on_accelerator():
         return most
-    return min(4 ** math.ceil(math.log(max(needed, 64), 4)), most)
+    return min(4 ** math.ceil(math.log(max(needed, _LEAST_ROOM), 4)), most)
 
 
 def is_resident(values: Any) -> bool:

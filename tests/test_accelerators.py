@@ -82,6 +82,17 @@ def test_every_place_of_the_data_gives_one_fit(counts, rng):
         assert np.isfinite(fit.with_cov(cluster="g").se["a"])
 
 
+def test_resident_columns_that_are_read_while_tracing(rng):
+    groups = np.arange(1200) % 6
+    y = groups + rng.normal(size=1200)
+    means = np.bincount(groups, y) / 200
+    data = resident({"g": groups[:, None], "y": y, "x": np.arange(1200) // 6 % 2 * 1.0})
+    by_index = jl.Model(lambda p, d: -((d.y - p.mean[d.g]) ** 2), {"mean": np.zeros(6)})
+    assert_allclose(by_index.fit(data).params.mean, means)
+    balanced = jl.glm("y ~ x + (1 | g)", reml=True).fit(data)
+    assert balanced.params["x"] == pytest.approx(np.polyfit(np.asarray(data["x"]), y, 1)[0])
+
+
 @pytest.mark.parametrize(
     ("column", "value", "words"), [("y", 0.5, "0.5 in row 2100"), ("X", np.inf, "inf in row 2100")]
 )
@@ -158,6 +169,12 @@ def test_kernels_lower_for_cuda(counts, monkeypatch):
     fit.bootstrap(4)
     used = {kernel for kernel, *_ in lowered}
     assert {kernels.second_order, kernels.predictions, kernels.in_batch} <= used
+
+
+def test_solve_closes_over_a_resident_matrix(counts):
+    x = jnp.asarray(counts["X"])
+    solved = jax.jit(lambda y: POISSON.solve({"X": x, "y": y}))(counts["y"])
+    assert_allclose(answer(solved), canonical_glm(*counts.values(), "poisson"), 1e-6)
 
 
 @pytest.mark.parametrize("family", ["normal", "negbin", "weibull", "zip"])

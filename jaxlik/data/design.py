@@ -9,6 +9,7 @@ from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, Literal
 
+import jax
 import numpy as np
 import scipy.sparse
 
@@ -69,7 +70,8 @@ class Design:
         matrix = np.zeros((len(rows), len(self.names)))
         for piece in self.pieces:
             if isinstance(piece, DensePiece):
-                matrix[:, piece.positions] += piece.columns[rows]
+                with jax.ensure_compile_time_eval():  # a resident piece may be read during a trace
+                    matrix[:, piece.positions] += np.asarray(piece.columns[rows])
                 continue
             contrast = piece.contrast
             slots = np.zeros(

@@ -42,8 +42,10 @@ class Table:
 
     def __getitem__(self, name: str) -> Column:
         """The column, with an (n, 1) matrix as a vector. A vector is always on the host."""
-        column = self.in_place(name)
-        return column if isinstance(column, Factor) or column.ndim > 1 else np.asarray(column)
+        column = self.matrix(name)
+        if isinstance(column, Factor) or column.shape[1:] not in ((), (1,)):
+            return column
+        return np.asarray(column) if column.ndim == 1 else np.asarray(column)[:, 0]
 
     def labels(self, name: str) -> Column:
         """A column that only tells rows apart, as a cluster does, and so may hold dates."""

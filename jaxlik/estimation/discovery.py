@@ -58,7 +58,8 @@ def needs(
     ):
 
         def reading(name: str, squeezed: bool = squeezed, preferred: Any = preferred) -> Reading:
-            column = table.in_place(name) if squeezed else table.matrix(name)
+            with jax.ensure_compile_time_eval():  # this runs in a trace, and it may be resident
+                column = table.in_place(name) if squeezed else table.matrix(name)
             if isinstance(column, Factor):
                 return _text(name, column, definition.response)
             if preferred is None:
@@ -79,6 +80,7 @@ def needs(
 
 def _types(column: Numbers) -> list[type]:
     """The types that hold a column's values exactly, the safest first."""
+    column = np.asarray(column)
     known = column[~np.isnan(column)] if column.dtype.kind == "f" else column
     if ((known == 0) | (known == 1)).all():
         return [np.float64, np.bool_, np.int64]  # as an integer, ~1 would be -2

@@ -16,6 +16,7 @@ from jaxlik.data.names import Name
 from jaxlik.data.operations import MATHEMATICS, compute, exp10
 from jaxlik.data.syntax import parse_expression
 from jaxlik.data.table import Table, read_table
+from jaxlik.device import is_resident
 from jaxlik.errors import DataError, ModelError
 from jaxlik.estimation.binding import (
     build_designs,
@@ -51,6 +52,8 @@ class _Mixed:
             name: np.full(v.shape, 0.5 if v.dtype.kind == "f" else 0, v.dtype)
             for name, v in self.traced.items()
         }
+        # Under a trace, JAX would check no value of a resident column either.
+        stand_ins |= {name: np.asarray(v) for name, v in given if is_resident(v)}
         self.table: Table = read_table({**data, **stand_ins} if stand_ins else data)
 
     def is_traced(self, expression: str) -> bool:
