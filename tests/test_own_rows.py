@@ -29,7 +29,7 @@ OF_OTHER_ROWS = [
 @pytest.mark.parametrize("right", [*OF_OTHER_ROWS, "I(g.cat.codes)"])
 def test_it_gives_no_prediction_on_new_rows(right):
     fit = jl.glm(f"y ~ {right}").fit(DATA)
-    assert len(fit.predict()) == 60
+    assert len(fit.predict()) == len(fit.prediction_interval()) == 60
     with pytest.raises(jl.ModelError, match="reads other rows"):
         fit.predict(ROW)
 
@@ -71,3 +71,24 @@ def test_one_that_reads_its_own_row_predicts(right, columns, tmp_path):
     fit.save(tmp_path / "fit")
     for each in fit, jl.load(tmp_path / "fit", model=model):
         assert each.predict(ROW).estimate.item() == pytest.approx(expected)
+
+
+def test_the_fitted_rows_are_not_new_when_some_were_dropped():
+    data = DATA.assign(y=DATA.y.where(DATA.x < 8))
+    fit = jl.glm("y ~ I(x - x.mean())").fit(data, missing="drop")
+    assert len(fit.prediction_interval().dropna()) == data.y.count()
+
+
+def test_nor_are_new_rows_put_in_strata_by_a_statistic():
+    fit = jl.cox("z ~ y", strata="x > np.median(x)").fit(DATA)
+    assert len(fit.predict(None, "survival", at=3)) == 60
+    with pytest.raises(jl.ModelError, match="reads other rows"):
+        fit.predict(ROW, "survival", at=3)
+
+
+def test_a_held_out_response_is_not_put_on_a_scale_of_its_own():
+    model = jl.glm("scale(y) ~ x")
+    fit = model.fit(DATA)
+    assert len(fit.predict(ROW)) == 1
+    with pytest.raises(jl.ModelError, match="reads other rows"):
+        model.loglik(fit.params, DATA[:20])

@@ -116,9 +116,9 @@ def test_a_file_cannot_run_code(place, line, tmp_path):
 
 
 def test_the_users_own_model_vouches_for_an_expression(line, tmp_path):
-    model = jl.glm("y ~ np.arctan2(x, 1)")
+    model = jl.glm("y ~ np.copysign(1, x)")
     (fit := model.fit(line)).save(path := tmp_path / "fit")
-    with pytest.raises(jl.ModelError, match="arctan2"):
+    with pytest.raises(jl.ModelError, match="copysign"):
         jl.load(path)
     assert jl.load(path, model).predict(line).equals(fit.predict(line))
 

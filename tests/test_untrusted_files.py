@@ -146,6 +146,18 @@ def test_no_number_in_a_file_is_taken_as_a_size(members, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("part", "name"),
+    [("known", "loglik"), ("known", "bic"), ("covariance", "inflation"), ("covariance", "dof")],
+)
+def test_a_figure_that_is_no_number(part, name, members, tmp_path):
+    content, _ = archive.read(path := written(tmp_path / "fit", members))
+    content[part][name] = "1"
+    archive.write(path, content)
+    with pytest.raises(jl.Error, match="damaged"):
+        jl.load(path)
+
+
+@pytest.mark.parametrize(
     "recipe",
     [
         {"call": "arma", "formula": "y ~ x", "order": (10**9, 0)},

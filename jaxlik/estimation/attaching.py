@@ -1,7 +1,7 @@
 """Puts a fitted model's functions on other rows: new data, or the fitted data with a change."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from jaxlik.arrays import Floats
 from jaxlik.data.blocks import choose_geometry, load
 from jaxlik.data.design import columns_of
-from jaxlik.data.expressions import columns_read, row_numbers
+from jaxlik.data.expressions import columns_read, is_column, row_numbers
 from jaxlik.data.locality import (
     NEW_ROWS,
     refuse_reading_other_rows,
@@ -90,26 +90,18 @@ class Attachment:
     def on(self, table: Table, weights: Floats | None = None) -> Likelihood:
         return self.loaded(table, weights).over_rows("The function", self.function)
 
-    def _refuse_reading_other_rows(self, new: Table) -> None:
-        """The fitted rows show it best, but a loaded fit has none."""
-        fitted = self.problem.held.rows.table
-        table = new if isinstance(fitted, Absent) else fitted
-        for name in self.predictors:
-            require_predictor_by_row(self.problem, name, table)
-
     def loaded(self, table: Table, weights: Floats | None = None) -> Problem:
         """The problem with this table's rows, as far as the function reads them."""
         problem, derived = self.problem, self.derived
         definition, learned = problem.definition, problem.designs
-        is_new = table is not problem.rows.table
         table = self._as_fitted(table)
         columns, _ = read_columns(
             {n: r for n, r in self.readings.items() if n not in derived}, table
         )
         columns |= {name: Field(row_numbers("The column", e, table)) for name, e in derived.items()}
         parsed = {name: learned[name].formula for name in self.predictors}
-        if is_new:
-            self._refuse_reading_other_rows(table)
+        if are_new_rows(problem, table, self.columns(table)):
+            require_own_rows(problem, table, self.predictors, derived.values())
         designs = build_designs(
             definition, parsed, table, MOST_PARAMETERS, {d.formula: d for d in learned.values()}
         )
@@ -128,12 +120,27 @@ class Attachment:
         return replace(problem, rows=Rows(table, weights), wiring=wiring, source=source)
 
 
-def require_predictor_by_row(problem: Problem, name: str, table: Table) -> None:
-    """Only then do its fitted coefficients mean the same on other rows."""
-    design = problem.designs[name]
-    refuse_terms_reading_other_rows(design, table, NEW_ROWS)
-    offsets = offsets_of(problem.definition, name, design.formula)
-    refuse_reading_other_rows(offsets, table, NEW_ROWS)
+def are_new_rows(problem: Problem, table: Table, names: Iterable[str]) -> bool:
+    """Unless the named columns are the fitted ones themselves."""
+    fitted = problem.rows.table
+    if isinstance(fitted, Absent) or table.origin is not fitted.origin:
+        return True
+    given = (name for name in names if name in table.origin.names)
+    return any(table.matrix(name) is not fitted.matrix(name) for name in given)
+
+
+def require_own_rows(
+    problem: Problem, new: Table, predictors: Iterable[str], expressions: Iterable[str]
+) -> None:
+    """What reads other rows than its own would mean on the new rows what it did not in the fit."""
+    fitted = problem.held.rows.table
+    table = new if isinstance(fitted, Absent) else fitted  # a loaded fit has no rows to try
+    computed = [expression for expression in expressions if not is_column(expression, new)]
+    for name in predictors:
+        design = problem.designs[name]
+        refuse_terms_reading_other_rows(design, table, NEW_ROWS)
+        computed += offsets_of(problem.definition, name, design.formula)
+    refuse_reading_other_rows(computed, table, NEW_ROWS)
 
 
 def attach(problem: Problem, function: RowFunction, table: Table) -> Attachment:

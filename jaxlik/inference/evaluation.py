@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlik.errors import ModelError, listing
-from jaxlik.estimation.attaching import require_predictor_by_row
+from jaxlik.estimation.attaching import require_own_rows
 from jaxlik.estimation.mistakes import refuse_mistakes
 from jaxlik.estimation.problem import Problem
 from jaxlik.lazy import pd
@@ -21,8 +21,10 @@ class Evaluation:
         # A fit's coefficients mean something only with the levels and knots that it learned.
         like, state = (params._designs, params._state) if isinstance(params, Values) else ((), ())
         problem = open_with(like=like, state=state)
-        for name in problem.designs if like else ():
-            require_predictor_by_row(problem, name, problem.held.rows.table)
+        if like:
+            regression = problem.definition.regression
+            reads = regression.reads if regression else ()
+            require_own_rows(problem, problem.held.rows.table, problem.designs, reads)
         layout = problem.layout
         given = layout.given(params)
         self.problem = problem

@@ -16,7 +16,7 @@ from jaxlik.data.columns import Column, as_factor
 from jaxlik.data.expressions import columns_read, numbers_by_row
 from jaxlik.data.table import Table, read_table
 from jaxlik.errors import DataError, ModelError, listing, unknown
-from jaxlik.estimation.attaching import attach
+from jaxlik.estimation.attaching import are_new_rows, attach, require_own_rows
 from jaxlik.estimation.definition import AT, Named, RowFunction, latent_name
 from jaxlik.estimation.estimate import SHARE
 from jaxlik.estimation.fitting import Solution
@@ -235,13 +235,10 @@ def _located(solution: Solution, table: Table, names: list[str]) -> tuple[Table,
             hidden.kind == "effects"
         )
         raise DataError(f"There is no column {listing(absent)}.{advice}")
-    table = table.complete(
-        [
-            *names,
-            *(name for key in hidden.keys for name in columns_read(key, table)),
-            *[AT] * (AT in table.names),
-        ]
-    )
+    key_columns = [name for key in hidden.keys for name in columns_read(key, table)]
+    if are_new_rows(solution.problem, table, key_columns):
+        require_own_rows(solution.problem, table, (), hidden.keys)
+    table = table.complete([*names, *key_columns, *[AT] * (AT in table.names)])
     rows = hidden.locate(solution.latent.keys, table) if len(table) else np.zeros(0, np.intp)
     return latent.with_values(
         table.subset(rows >= 0), solution.latent.values[rows[rows >= 0]]

@@ -40,6 +40,10 @@ def require_bounded(content: dict[str, Any]) -> None:
     _texts([content["title"], content["method"], known["message"], *notes], "the summary")
     for name in "joint", "penalized", "sampling":
         _require(isinstance(content[name], bool), name)
+    figures = [known["loglik"], known["bic"], known.get("deviance", 0.0)]
+    figures += [content["covariance"][name] for name in ("inflation", "dof", "cluster_count")]
+    figures.append(content["estimate"]["value"])
+    _require(all(isinstance(figure, int | float) for figure in figures), "a figure of the summary")
     _require(isinstance(content["nobs"], int) and 0 <= content["nobs"] < 2**63, "nobs")
     _require(len(content["state"]) <= labels + 1, "the response's levels")
     if content["recipe"] is not None:
@@ -74,6 +78,7 @@ def _design(record: dict[str, Any], width: int, what: str) -> None:
         covered = stop
     _require(covered == width, what)
     levels = record["levels"]
+    _require(all(len(set(each)) == len(each) for each in levels.values()), what)
     # Only contrasts that are written out have fewer columns than levels.
     _require(all(len(each) <= max(width + 2, MOST_BASIS_COLUMNS) for each in levels.values()), what)
     coded = [sum(factor in levels for factor in factors) for factors, _ in record["terms"]]
