@@ -113,6 +113,8 @@ def test_a_density_with_a_covariance_for_each_row(rng):
     assert_allclose(fit.params.mean, weighted_mean, 1e-7)
     rows = map(stats.multivariate_normal.logpdf, y - fit.params.mean, [None] * 300, covs)
     assert fit.loglik == pytest.approx(sum(rows))
+    posterior = fit.log_posterior(lambda p: -jnp.trace(p.cov))
+    assert not list(batched_on_a_cpu(jax.make_jaxpr(jax.grad(posterior))(posterior.mode).jaxpr))
 
 
 def test_threaded_fits_give_blas_its_threads_back(rng):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlik import lapack
 from jaxlik.arrays import Floats
 from jaxlik.bayes.priors import prior_of
 from jaxlik.data.blocks import one_block
@@ -32,6 +33,7 @@ _MOST_PROBED = 50
 _WITHIN_REACH = 25.0  # below the mode, in the log-density
 
 
+@partial(lapack.unbatched, static=(0,))
 def _value_and_score(plans: tuple[Plan, ...], data: Any, theta: Array) -> tuple[Array, Array]:
     parts = [
         kernels.first_order(plan, constants, theta, block)

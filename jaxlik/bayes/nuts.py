@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlik import lapack
 from jaxlik.arrays import Floats, Mask, Numbers
 from jaxlik.bayes.density import LogPosterior, log_density
 from jaxlik.data.threads import pool
@@ -62,7 +61,6 @@ def _untuned(acceptance: float, start: Array) -> Any:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-@partial(lapack.unbatched, static=(0, 1))
 def _advance(
     plans: tuple[Plan, ...],
     acceptance: float,
