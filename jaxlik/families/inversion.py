@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxlik.parameters.views import frozen
 from jaxlik.special import Pair
 
+_STEEPEST = 1e100  # of a log tail area, whose curvature is about its slope squared
 _FARTHEST = int(np.float64(1e150).view(np.int64))
 
 
@@ -28,7 +29,7 @@ def invert(
     discrete: bool,
     logpdf: Callable[[Any, Any], Any] | None = None,
 ) -> Array:
-    """The least y with these chances below and above it, and its first derivatives.
+    """The least y with these chances below and above it, and its first two derivatives.
 
     `centre` is any point inside the support, outside which a user's tails may be NaN. A `logpdf`
     that is known to match the tails saves differentiating them.
@@ -66,4 +67,8 @@ def invert(
         slope = jnp.exp(logpdf(y, still) - held)
     smooth = (slope > 0) & jnp.isfinite(slope) & (jnp.abs(value) < 1e-4)
     step = jnp.where(smooth, (moving - value) / jnp.where(smooth, slope, 1.0), 0.0)
+    # A second step puts the second derivatives right, unless they would overflow.
+    tame = smooth & (slope < _STEEPEST) & (slope > 1 / _STEEPEST)
+    rest = excess(jnp.where(tame, y - step, lax.stop_gradient(centre)), p, goal)
+    step += jnp.where(tame, (rest - lax.stop_gradient(rest)) / jnp.where(tame, slope, 1.0), 0.0)
     return jnp.where(jnp.isnan(value), jnp.nan, y - step)

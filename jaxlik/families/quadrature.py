@@ -16,6 +16,7 @@ from jaxlik.special import Pair
 _STEPS = np.linspace(-6, 6, 61)
 _CHANCES = 1 / (1 + np.exp(-np.pi * np.sinh(_STEPS)))
 _WEIGHTS = np.cosh(_STEPS) * _CHANCES * _CHANCES[::-1]
+_LEAST = 1e-140  # a quantile's second derivative divides by the square of its chance
 
 _COUNTS = 256  # a wider range of counts is thinned towards its top
 _EVERY_COUNT = 96
@@ -53,7 +54,7 @@ def _between(law: Law, low: Array | None, high: Array | None, p: Any) -> Pair:
     def quantile(share: Any, rest: Any) -> Array:
         below = (jnp.exp(first[0]) if first else 0.0) + share * mass
         above = (jnp.exp(last[1]) if last else 0.0) + rest * mass
-        return law.quantile(jnp.maximum(below, 1e-300), jnp.maximum(above, 1e-300), p)
+        return law.quantile(jnp.maximum(below, _LEAST), jnp.maximum(above, _LEAST), p)
 
     if not law.discrete:
         points = jax.vmap(quantile)(_CHANCES, _CHANCES[::-1])
