@@ -60,13 +60,12 @@ def test_a_dot_stands_for_a_random_slope_too():
     assert fit.labels == ["Intercept", "x", "z", "g.sd[x]", "sigma"]
 
 
-def test_ratios_and_groups_take_whole_number_labels():
+def test_ratios_take_whole_number_labels():
     data = pd.DataFrame({0: 1 * (DATA.y > 0), 1: z, 2: np.where(b, "u", "v")})
     fit = jl.glm("`0` ~ `1` + `2`", "binomial").fit(data)
     ratios = fit.odds_ratios(per={1: 2}, reference={2: "v"}).estimate
     expected = np.exp([2 * fit.params["1"], -fit.params["2[T.v]"]])
     np.testing.assert_allclose(ratios, expected)
-    assert jl.random(2).by == "2"
 
 
 def test_firths_penalty_takes_an_outcome_that_is_cut_from_its_covariate():

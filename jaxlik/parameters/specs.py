@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlik.arrays import Floats
-from jaxlik.data.names import as_name
 from jaxlik.errors import ModelError
 from jaxlik.parameters.links import Link, link_named
 from jaxlik.parameters.transforms import Covariance, Interval, Ordered, Simplex, Transform
@@ -137,7 +136,6 @@ def random(by: str, sd: ArrayLike = 1.0) -> Random:
     `sd` starts its standard deviation. A vector gives a vector of correlated effects.
     """
     start = numbers(sd, "A random effect's sd")
-    by = as_name(by)
     if not isinstance(by, str) or start.ndim > 1 or not start.size or not (start > 0).all():
         raise ModelError("jl.random takes a column's name, and a positive number or vector as sd.")
     return Random(by, start)
