@@ -14,6 +14,15 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _unload_compiled_code():
+    """Each compiled program takes some of the 65,530 memory maps that Linux allows a process."""
+    yield
+    if len(_compiles) > 1000:
+        jax.clear_caches()
+        _compiles.clear()
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(2027)

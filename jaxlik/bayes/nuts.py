@@ -1,6 +1,7 @@
 """NUTS from blackjax, in the coordinates that whiten the posterior at its mode."""
 
 import math
+from concurrent.futures import Future, wait
 from functools import lru_cache, partial
 from threading import Event
 from time import perf_counter
@@ -155,11 +156,18 @@ def sample(
     with progress(chains * total, "NUTS") as bar:
         try:
             running = [pool("chains").submit(chain, number) for number in range(chains)]
-            each = [_joined(future.result(), warmup) for future in running]
+            each = [_joined(_awaited(future), warmup) for future in running]
         finally:
             abandoned.set()
     whitened = Chains(*map(np.stack, zip(*each, strict=True)))
     return whitened._replace(thetas=mode + whitened.thetas @ root.T)
+
+
+def _awaited(future: Future[list[Chains]]) -> list[Chains]:
+    """Python cannot always break off a wait for Ctrl-C, as after polars is imported."""
+    while not future.done():
+        wait([future], _STRETCH_SECONDS)
+    return future.result()
 
 
 def _joined(stretches: list[Chains], warmup: int) -> Chains:
