@@ -11,6 +11,8 @@ from jax.scipy.stats import norm, poisson
 
 import jaxlik as jl
 from jaxlik.likelihood import tracing
+from jaxlik.likelihood.fingerprint import Fingerprint
+from jaxlik.likelihood.integration import Groups
 
 DATA = {"y": np.arange(5.0)}
 NUMBER = jax.ShapeDtypeStruct((), float)
@@ -232,3 +234,8 @@ def test_a_lag_is_known_by_what_it_does():
     for shift in 1, -1, jnp.array(1):
         with pytest.raises(jl.ModelError, match="joint=True"):
             fitted(lambda x, b, shift=shift: b * jnp.roll(x, shift))
+
+
+def test_the_rule_for_random_effects_needs_no_tracing_to_be_known_again():
+    groups = Groups(lambda effects: -(effects[0] ** 2), jnp.arange(3), 3, 1)
+    assert not Fingerprint(jax.make_jaxpr(groups.modes)().jaxpr).opaque

@@ -80,6 +80,14 @@ def slope(function: Callable[[Vector], Array], index: int) -> Callable[[Vector],
     return derivative
 
 
+def _solve_linear(linear: Callable[[Vector], Vector], vector: Vector) -> Vector:
+    """It closes over nothing, so that a fingerprint can read the rule that calls it."""
+    size = len(vector)
+    columns = [linear([jnp.full_like(vector[0], i == j) for i in range(size)]) for j in range(size)]
+    factor = _cholesky([[-columns[j][i] for j in range(i + 1)] for i in range(size)])
+    return [-entry for entry in above(factor, below(factor, vector))]
+
+
 class Groups:
     def __init__(self, densities: RowDensities, codes: Array, count: int, size: int) -> None:
         self.densities, self.codes, self.count, self.size = densities, codes, count, size
@@ -144,19 +152,10 @@ class Groups:
 
     def modes(self, found: Vector | None = None) -> tuple[Vector, Matrix]:
         """With the Cholesky factor of the information there. All their derivatives are exact."""
-
-        def solve_linear(linear: Callable[[Vector], Vector], vector: Vector) -> Vector:
-            columns = [
-                linear([jnp.full(self.count, 1.0 * (i == j)) for i in range(self.size)])
-                for j in range(self.size)
-            ]
-            factor = _cholesky([[-columns[j][i] for j in range(i + 1)] for i in range(self.size)])
-            return [-entry for entry in above(factor, below(factor, vector))]
-
         found = found or without_derivatives(
             lambda: self._climb([jnp.zeros(self.count)] * self.size)
         )
-        modes = as_root(self._score, found, solve_linear)
+        modes = as_root(self._score, found, _solve_linear)
         return modes, _cholesky(self._information(modes))
 
     def integrals(
