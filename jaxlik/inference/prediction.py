@@ -212,6 +212,8 @@ def evaluate(
         values = np.tile(values, (len(table), 1))
     if power:
         values = ranges.through_power(values, power)
+    elif link and bounds[0] <= link.low and link.high <= bounds[1]:
+        return table, values  # the link has kept them in range
     return table, ranges.kept_within(values, bounds, reach, on_link_scale=link is not None)
 
 
