@@ -2,7 +2,7 @@
 
 It does not if the jaxpr holds Python code that JAX runs later: a derivative rule, a batching rule
 or a callback. The rules of JAX and jaxlik never change, so they are keyed by their code and by what
-they close over. Any other makes the jaxpr *opaque*. This module alone reads JAX's private objects.
+they close over. Any other makes the jaxpr *opaque*.
 """
 
 import enum
