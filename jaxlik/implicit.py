@@ -9,12 +9,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr
 
 
 def opened(function: Callable[..., Any], *example: Any) -> tuple[Callable[..., Any], list[Any]]:
     """The function with a first argument for all that it closes over, and that argument."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
-    jaxpr, form = traced.jaxpr, jax.tree.structure(shapes)
+    form = jax.tree.structure(shapes)
+    # From JAX 0.11 a traced jaxpr holds its constants, which `call` must not keep.
+    parts = traced.jaxpr
+    jaxpr = Jaxpr(
+        parts.constvars, parts.invars, parts.outvars, parts.eqns, parts.effects, parts.debug_info
+    )
 
     def call(enclosed: list[Any], *given: Any) -> Any:
         return jax.tree.unflatten(
